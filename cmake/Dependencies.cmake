@@ -1,0 +1,36 @@
+# Finds the libraries that scripts/setup installs.
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(hwy REQUIRED)
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+
+if(WEFT_SERVER)
+  find_package(Protobuf REQUIRED)
+  find_package(gRPC CONFIG REQUIRED)
+  find_package(CLI11 REQUIRED)
+endif()
+
+if(WEFT_TESTS)
+  find_package(GTest REQUIRED)
+endif()
+
+if(WEFT_CUDA)
+  find_package(CUDAToolkit 13 REQUIRED)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS "${CUDAToolkit_LIBRARY_DIR}" REQUIRED)
+  add_library(NCCL::nccl UNKNOWN IMPORTED)
+  set_target_properties(NCCL::nccl PROPERTIES
+    IMPORTED_LOCATION "${NCCL_LIBRARY}" INTERFACE_INCLUDE_DIRECTORIES "${NCCL_INCLUDE_DIR}")
+
+  find_path(CUTLASS_INCLUDE_DIR cutlass/cutlass.h
+    HINTS "${PROJECT_SOURCE_DIR}/.deps/cutlass/include" REQUIRED)
+  add_library(CUTLASS::headers INTERFACE IMPORTED)
+  target_include_directories(CUTLASS::headers INTERFACE "${CUTLASS_INCLUDE_DIR}")
+endif()

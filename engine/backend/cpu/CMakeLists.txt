@@ -1,0 +1,1 @@
+weft_library(backend_cpu PUBLIC weft::backend weft::kernels_cpu)

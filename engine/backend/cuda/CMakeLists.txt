@@ -1,0 +1,1 @@
+weft_library(backend_cuda PUBLIC weft::backend weft::kernels_cuda)

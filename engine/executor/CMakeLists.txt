@@ -1,0 +1,1 @@
+weft_library(executor PUBLIC weft::overlap weft::step)

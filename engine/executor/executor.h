@@ -1,0 +1,38 @@
+// Runs steps on one rank.
+#pragma once
+
+#include <memory>
+
+#include "weft/engine/backend/device.h"
+#include "weft/engine/executor/options.h"
+#include "weft/engine/step/step.h"
+
+namespace weft {
+
+// One thread calls everything but collect(), which may have a thread of its own. After an
+// exception the rank is out of step with its group and must end.
+class Executor {
+ public:
+  // Loads this rank's shard and reserves its activations. Runs no collective.
+  Executor(Device& device, Communicator& group, const ExecutorOptions& options);
+  ~Executor();
+
+  DType dtype() const;
+  // Blocks of kKvBlockTokens that fit on this rank, and no more than all slots could ever use.
+  int kv_blocks_that_fit(const KvBudget& budget) const;
+  // Allocates the pool that the ranks agreed on, warms up and captures graphs, on all ranks at
+  // once.
+  void start(int kv_blocks);
+
+  // Each enqueues its half of a step and returns. At most kMaxStepsInFlight steps are uncollected.
+  void forward(const Forward& step);
+  void sample(const Sample& step);
+  // Waits for the oldest uncollected step, whose sample() has returned. Called once per step.
+  StepResult collect();
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weft

@@ -1,0 +1,34 @@
+// What a rank loads and how large its steps may be. Equal on all ranks of a group.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "weft/engine/overlap/options.h"
+#include "weft/kernels/core/dtype.h"
+
+namespace weft {
+
+enum class Quantization : std::uint8_t { kAuto, kInt8 };
+enum class LoadFormat : std::uint8_t { kAuto, kDummy };
+
+struct ExecutorOptions {
+  std::filesystem::path model_folder;
+  LoadFormat load_format = LoadFormat::kAuto;
+  std::optional<DType> dtype{};  // Empty is the checkpoint's, or bfloat16 for float32 on a GPU.
+  Quantization quantization = Quantization::kAuto;
+  int max_model_len = 0;
+  int max_num_seqs = 0;  // Slots.
+  int max_num_batched_tokens = 0;
+  int max_logprobs = 20;
+  std::optional<bool> graphs{};  // Whether decode steps replay graphs. Empty is: on a GPU.
+  OverlapOptions overlap{};
+};
+
+struct KvBudget {
+  double gpu_memory_utilization = 0.9;
+  int ranks_on_device = 1;             // Ranks that share a GPU share its memory evenly.
+  std::optional<std::size_t> bytes{};  // Overrides both. On the CPU, empty is 4 GiB.
+};
+
+}  // namespace weft

@@ -1,0 +1,18 @@
+// What the front-end needs to know of a model, found without loading it.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace weft {
+
+struct ModelSummary {
+  std::string family;  // The config's model_type.
+  int vocab_size = 0;
+  int max_positions = 0;
+};
+
+// Reads config.json. Throws, naming the cause, if it is missing, damaged or not supported.
+ModelSummary summarize_model(const std::filesystem::path& folder);
+
+}  // namespace weft

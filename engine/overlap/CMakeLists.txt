@@ -1,0 +1,1 @@
+weft_library(overlap PUBLIC weft::backend weft::step)

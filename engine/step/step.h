@@ -1,0 +1,113 @@
+// One step of the model, and its result, as plain values. Every rank gets the same steps in the
+// same order. A step states only what changed since the last one: ranks keep each sequence's
+// sampling settings, blocks and last token in a numbered slot.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace weft {
+
+using TokenId = std::int32_t;
+using BlockId = std::int32_t;
+using StepId = std::uint64_t;
+
+// The next step is sent before this one's tokens are known, so the device never waits for the host.
+inline constexpr int kMaxStepsInFlight = 2;
+
+struct SamplingParams {
+  float temperature = 1;  // 0 is greedy.
+  int top_k = 0;          // 0 keeps all.
+  float top_p = 1;
+  std::uint64_t seed = 0;
+  int top_logprobs = 0;
+
+  bool operator==(const SamplingParams&) const = default;
+};
+
+// Gives a slot to a new or resumed sequence. The slot forgets its blocks and its last token.
+struct Admission {
+  int slot = 0;
+  SamplingParams sampling{};
+
+  bool operator==(const Admission&) const = default;
+};
+
+// The next tokens of one sequence. A step has at most one span per slot.
+struct Span {
+  int slot = 0;
+  int position = 0;  // Of the first token; the cache holds all earlier ones.
+  // Empty stands for one token: the one last sampled for the slot, which stays on the device.
+  std::vector<TokenId> tokens{};
+  std::vector<BlockId> new_blocks{};  // Appended to the slot's blocks.
+  bool sample = false;                // Whether a token follows the span's last one.
+
+  int size() const { return tokens.empty() ? 1 : static_cast<int>(tokens.size()); }
+  bool operator==(const Span&) const = default;
+};
+
+// The first half of a step: everything up to the logits.
+struct Forward {
+  StepId id = 0;
+  std::vector<Admission> admissions{};
+  std::vector<Span> spans{};  // At least one.
+
+  bool operator==(const Forward&) const = default;
+};
+
+struct TokenMask {
+  int slot = 0;
+  std::vector<std::uint32_t> allowed{};  // Bit t % 32 of word t / 32, for the whole vocabulary.
+
+  bool operator==(const TokenMask&) const = default;
+};
+
+// The second half, which follows every Forward before the next one. It travels apart because a
+// mask for this step depends on the token of the step before.
+struct Sample {
+  StepId id = 0;
+  std::vector<TokenMask> masks{};
+
+  bool operator==(const Sample&) const = default;
+};
+
+struct TokenLogprob {
+  TokenId token = 0;
+  float logprob = 0;
+
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+struct SampledToken {
+  int slot = 0;
+  TokenLogprob chosen{};
+  std::vector<TokenLogprob> top{};  // Best first.
+
+  bool operator==(const SampledToken&) const = default;
+};
+
+// How reductions are hidden behind computation.
+enum class Schedule : std::uint8_t {
+  kOff,         // They are not.
+  kSplit,       // A stage's last GEMM is cut by rows; the next piece hides a piece's reduction.
+  kInterleave,  // The step is cut by rows; another chunk's whole stage hides a chunk's reduction.
+};
+
+// How a step really ran.
+struct Execution {
+  Schedule schedule = Schedule::kOff;
+  int chunks = 1;
+  bool graph = false;
+
+  auto operator<=>(const Execution&) const = default;
+};
+
+struct StepResult {
+  StepId id = 0;
+  std::vector<SampledToken> tokens{};  // One per sampling span, in the spans' order.
+  Execution execution{};
+
+  bool operator==(const StepResult&) const = default;
+};
+
+}  // namespace weft

@@ -1,0 +1,5 @@
+add_subdirectory(core)
+add_subdirectory(cpu)
+if(WEFT_CUDA)
+  add_subdirectory(cuda)
+endif()

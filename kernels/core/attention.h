@@ -1,0 +1,88 @@
+// Causal attention over a paged KV cache, and the operator that fills the cache.
+#pragma once
+
+#include <cstdint>
+
+#include "weft/kernels/core/matrix.h"
+#include "weft/kernels/core/norm.h"
+
+namespace weft {
+
+inline constexpr int kKvBlockTokens = 32;
+
+// One layer's cache. Both arrays are [blocks][kv_heads][kKvBlockTokens][head_size]. Slots past a
+// sequence's end hold what an earlier owner left, NaN included, and must not affect a result.
+struct KvCache {
+  void* keys = nullptr;
+  void* values = nullptr;
+  DType dtype = DType::kBF16;
+  int blocks = 0;
+};
+
+// The heads of one rank. Its query heads are a run of the model's that may start and end inside a
+// group, so its first and last KV heads may serve fewer than `group` of them. Both counts may be 0.
+struct HeadMap {
+  int query_heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  int group = 1;   // Query heads per KV head in the whole model.
+  int offset = 0;  // Query heads of the first group that earlier ranks hold.
+
+  constexpr int kv_head_of(int query_head) const { return (query_head + offset) / group; }
+};
+
+// Rotates the first 2 * pairs elements of a head, pairing i with i + pairs, by the float32 angle
+// position * frequencies[i].
+struct Rotary {
+  const float* frequencies = nullptr;
+  int pairs = 0;  // 0 for models with learned positions.
+};
+
+// Normalizes (per head) and rotates queries and keys, then writes the queries back in place and
+// the keys and values into the cache.
+struct RotateAndCache {
+  Matrix qkv;  // [M, (query_heads + 2 * kv_heads) * head_size]: queries, keys, values.
+  HeadMap heads;
+  Norm query_norm{};  // kNone, or kRms of width head_size without a bias.
+  Norm key_norm{};
+  Rotary rotary{};
+  const std::int32_t* positions = nullptr;  // [M]
+  // [M]: block * kKvBlockTokens + offset. Negative for a padding row, which writes no KV.
+  const std::int32_t* cache_slots = nullptr;
+  KvCache cache;
+};
+
+// Consecutive rows that are the newest tokens of one sequence.
+struct Segment {
+  std::int32_t first_row = 0;
+  std::int32_t rows = 0;
+  // Keys in the cache, these rows' own included: row i has position context - rows + i.
+  // 0 marks a padding row, whose output is zeros.
+  std::int32_t context = 0;
+  std::int32_t first_block = 0;  // Where the sequence's blocks start in the block table.
+};
+
+// The rows of a batch as segments, in row order. Lengths live in device memory, so a launch that
+// was captured in a graph serves any context.
+struct SegmentList {
+  const Segment* segments = nullptr;
+  int count = 0;
+  int decode_count = 0;  // The first segments have one row each; the rest have any number.
+  const std::int32_t* block_table = nullptr;
+};
+
+// out = softmax(scale * q * transpose(K)) * V over the keys at or before each row's position.
+struct Attention {
+  Matrix queries;  // [M, query_heads * head_size], of the cache's dtype.
+  HeadMap heads;
+  KvCache cache;
+  SegmentList batch;
+  float scale = 1;
+  int window = 0;  // If positive, position i sees only the keys after i - window.
+  Matrix out;      // Shaped as the queries.
+};
+
+void check(const RotateAndCache& op);
+void check(const Attention& op);
+
+}  // namespace weft

@@ -1,0 +1,56 @@
+#include "weft/kernels/core/check.h"
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+
+namespace weft {
+
+void Checker::fail(std::string_view problem) const {
+  throw std::invalid_argument(fmt::format("{}: {}", op_, problem));
+}
+
+void Checker::floats(std::string_view name, const Matrix& matrix) const {
+  if (!is_float(matrix.dtype)) {
+    fail(fmt::format("{} is {}, not a float type", name, name_of(matrix.dtype)));
+  }
+  this->matrix(name, matrix, matrix.dtype, matrix.rows, matrix.cols);
+}
+
+void Checker::matrix(std::string_view name, const Matrix& matrix, DType dtype, int rows,
+                     int cols) const {
+  if (matrix.rows < 0 || matrix.cols < 0) {
+    fail(fmt::format("{} has the negative shape [{}, {}]", name, matrix.rows, matrix.cols));
+  }
+  if (matrix.dtype != dtype || matrix.rows != rows || matrix.cols != cols) {
+    fail(fmt::format("{} is {} [{}, {}], expected {} [{}, {}]", name, name_of(matrix.dtype),
+                     matrix.rows, matrix.cols, name_of(dtype), rows, cols));
+  }
+  if (matrix.stride < cols) {
+    fail(fmt::format("{} has stride {}, less than its {} columns", name, matrix.stride, cols));
+  }
+  if (!matrix.present() && matrix.bytes() > 0) fail(fmt::format("{} has no data", name));
+}
+
+void Checker::optional(std::string_view name, const Matrix& matrix, DType dtype, int rows,
+                       int cols) const {
+  if (matrix.present()) this->matrix(name, matrix, dtype, rows, cols);
+}
+
+void Checker::rows(std::string_view name, const Rows& view, DType dtype, int rows, int cols) const {
+  matrix(name, view.values, view.quantized() ? DType::kI8 : dtype, rows, cols);
+  if (view.quantized() && view.scales == nullptr && rows > 0) {
+    fail(fmt::format("{} is int8 but has no scales", name));
+  }
+}
+
+void Checker::aligned(std::string_view name, const Matrix& matrix) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(matrix.data);
+  const std::size_t stride_bytes = matrix.stride * size_of(matrix.dtype);
+  if (matrix.bytes() > 0 && (address | stride_bytes | matrix.row_bytes()) % 16 != 0) {
+    fail(fmt::format("the rows of {} ({} {} columns, stride {}) must start and end on 16 bytes",
+                     name, matrix.cols, name_of(matrix.dtype), matrix.stride));
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,22 @@
+// The matrix product of a linear layer.
+#pragma once
+
+#include "weft/kernels/core/matrix.h"
+
+namespace weft {
+
+// out = x * transpose(w) + bias, summed in float32, or exactly in int32 and then scaled.
+// With K = 0 (an empty shard) it writes the bias, or zeros.
+struct Gemm {
+  Rows x;  // [M, K]
+  // [N, K], of x's dtype. Kernels fetch weights early, so work that is still in flight on the
+  // stream must not write them.
+  Rows w;
+  Matrix bias{};      // Optional [1, N], of out's dtype.
+  Matrix out;         // [M, N]. Any float dtype for int8 operands; else theirs, or float32.
+  int sm_budget = 0;  // The most SMs to occupy, leaving the rest to a collective. 0 is all.
+};
+
+void check(const Gemm& op);
+
+}  // namespace weft

@@ -1,0 +1,19 @@
+// Every operator as one value type. An operator is a struct of arguments with a `check` here and a
+// `run` in each of kernels/cpu and kernels/cuda.
+#pragma once
+
+#include <variant>
+
+#include "weft/kernels/core/activation.h"
+#include "weft/kernels/core/attention.h"
+#include "weft/kernels/core/gemm.h"
+#include "weft/kernels/core/lookup.h"
+#include "weft/kernels/core/norm.h"
+#include "weft/kernels/core/sampling.h"
+
+namespace weft {
+
+using Op = std::variant<Activate, AddNorm, Attention, Embed, GatherRows, Gemm, RotateAndCache,
+                        SampleTokens>;
+
+}  // namespace weft

@@ -1,0 +1,19 @@
+// The operators on the CPU. Each takes checked arguments and returns when its result is written.
+// A row's result never depends on the other rows or on the number of threads.
+#pragma once
+
+#include "weft/kernels/core/op.h"
+#include "weft/kernels/cpu/thread_pool.h"
+
+namespace weft::cpu {
+
+void run(const Activate& op, ThreadPool& pool);
+void run(const AddNorm& op, ThreadPool& pool);
+void run(const Attention& op, ThreadPool& pool);
+void run(const Embed& op, ThreadPool& pool);
+void run(const GatherRows& op, ThreadPool& pool);
+void run(const Gemm& op, ThreadPool& pool);
+void run(const RotateAndCache& op, ThreadPool& pool);
+void run(const SampleTokens& op, ThreadPool& pool);
+
+}  // namespace weft::cpu

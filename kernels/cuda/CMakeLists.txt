@@ -1,0 +1,7 @@
+weft_library(kernels_cuda
+  SOURCES
+    launcher.cc
+  PUBLIC weft::kernels_core CUDA::cudart_static CUDA::cublasLt
+  PRIVATE CUTLASS::headers fmt::fmt)
+target_compile_options(weft_kernels_cuda PRIVATE
+  $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)

@@ -1,0 +1,58 @@
+// Launching a kernel so that its start overlaps the end of the one before it (programmatic
+// dependent launch). A decode step is hundreds of kernels of a few microseconds each.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "weft/kernels/core/check.h"
+#include "weft/kernels/cuda/launcher.h"
+
+namespace weft::cuda {
+
+// Every kernel calls this before it touches anything but constant weights, and before it returns:
+// a kernel that ended without it would let its successor overtake its predecessor.
+__device__ inline void await_previous_kernel() {
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+// Lets the next kernel's blocks take free SMs and run up to their await_previous_kernel().
+__device__ inline void admit_next_kernel() {
+  asm volatile("griddepcontrol.launch_dependents;");
+}
+
+struct Grid {
+  dim3 blocks;
+  dim3 threads;
+  int shared_bytes = 0;
+  int cluster_size = 1;  // Along x.
+};
+
+template <typename... Params, typename... Args>
+void launch(std::string_view what, void (*kernel)(Params...), const Grid& grid,
+            const Launcher& launcher, const Args&... args) {
+  if (grid.shared_bytes > 0) {
+    ensure(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                grid.shared_bytes),
+           what);
+  }
+  cudaLaunchAttribute attributes[2] = {};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster_size), 1, 1};
+  const cudaLaunchConfig_t config{
+      grid.blocks,       grid.threads, static_cast<std::size_t>(grid.shared_bytes),
+      launcher.stream(), attributes,   grid.cluster_size > 1 ? 2U : 1U};
+  ensure(cudaLaunchKernelEx(&config, kernel, args...), what);
+}
+
+// Calls body(T{}) with the CUDA type of a 16-bit dtype.
+template <typename Body>
+void with_half_type(const Checker& checker, DType dtype, Body body) {
+  if (dtype == DType::kBF16) return body(__nv_bfloat16{});
+  if (dtype == DType::kF16) return body(__half{});
+  checker.fail("CUDA computes in bfloat16 or float16 only");
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,57 @@
+// What operators need in order to launch on one CUDA stream.
+#pragma once
+
+#include <cublasLt.h>
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace weft::cuda {
+
+// Throws std::runtime_error naming `what` and the cause.
+void ensure(cudaError_t status, std::string_view what);
+void ensure(cublasStatus_t status, std::string_view what);
+
+// Owns a handle of a C library: Owned<cudaEvent_t, cudaEventDestroy>.
+template <auto kDestroy>
+struct Destroyer {
+  void operator()(auto* handle) const { kDestroy(handle); }
+};
+template <typename Handle, auto kDestroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<kDestroy>>;
+
+struct DeviceLimits {
+  int sm_count = 0;
+  int shared_bytes_per_block = 0;
+};
+
+class Launcher {
+ public:
+  static constexpr std::size_t kScratchBytes = std::size_t{64} << 20;
+  static constexpr std::size_t kCounters = 1 << 16;
+
+  // For a stream of the current device.
+  explicit Launcher(cudaStream_t stream);
+
+  cudaStream_t stream() const { return stream_; }
+  const DeviceLimits& limits() const { return limits_; }
+  cublasLtHandle_t blas() const { return blas_.get(); }
+  // Device memory that an operator may use while it runs.
+  std::span<std::byte> scratch() const {
+    return {static_cast<std::byte*>(scratch_.get()), kScratchBytes};
+  }
+  // Device counters for blocks that meet. They are 0 between operators: who raises one resets it.
+  std::span<int> counters() const { return {static_cast<int*>(counters_.get()), kCounters}; }
+
+ private:
+  cudaStream_t stream_;
+  DeviceLimits limits_;
+  Owned<cublasLtHandle_t, cublasLtDestroy> blas_;
+  Owned<void*, cudaFree> scratch_;
+  Owned<void*, cudaFree> counters_;
+};
+
+}  // namespace weft::cuda

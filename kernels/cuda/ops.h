@@ -1,0 +1,20 @@
+// The operators on CUDA, for float16 and bfloat16. Each takes checked arguments, refuses what only
+// this device cannot do (float32, unaligned rows), and enqueues without allocating or waiting, so
+// it can be captured in a graph.
+#pragma once
+
+#include "weft/kernels/core/op.h"
+#include "weft/kernels/cuda/launcher.h"
+
+namespace weft::cuda {
+
+void run(const Activate& op, Launcher& launcher);
+void run(const AddNorm& op, Launcher& launcher);
+void run(const Attention& op, Launcher& launcher);
+void run(const Embed& op, Launcher& launcher);
+void run(const GatherRows& op, Launcher& launcher);
+void run(const Gemm& op, Launcher& launcher);
+void run(const RotateAndCache& op, Launcher& launcher);
+void run(const SampleTokens& op, Launcher& launcher);
+
+}  // namespace weft::cuda

@@ -1,0 +1,34 @@
+include(GoogleTest)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
+# Test bodies are mostly assertion macros, which take twice as long to compile at -O2.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+
+# weft_test(NAME SOURCES ... LIBRARIES ...) builds the GoogleTest program NAME_test.
+function(weft_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}_test ${arg_SOURCES})
+  target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} weft::test_support GTest::gmock_main)
+  gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
+    DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+endfunction()
+
+# weft_device_test(NAME SOURCES ... LIBRARIES ...) links the same DeviceTest sources against each
+# backend, as NAME_cpu_test and NAME_cuda_test.
+function(weft_device_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_library(${name}_cases OBJECT ${arg_SOURCES})
+  target_link_libraries(${name}_cases PUBLIC ${arg_LIBRARIES} weft::test_device)
+  weft_test(${name}_cpu LIBRARIES ${name}_cases weft_test_on_cpu)
+  if(WEFT_CUDA)
+    weft_test(${name}_cuda LIBRARIES ${name}_cases weft_test_on_cuda)
+  endif()
+endfunction()
+
+add_subdirectory(support)
+add_subdirectory(device)
+add_subdirectory(kernels)
+add_subdirectory(engine)
+if(WEFT_SERVER)
+  add_subdirectory(client)
+  add_subdirectory(server)
+endif()

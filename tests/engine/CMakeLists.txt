@@ -1,0 +1,8 @@
+add_subdirectory(scheduler)
+add_subdirectory(text)
+add_subdirectory(hub)
+add_subdirectory(weights)
+add_subdirectory(backend)
+add_subdirectory(overlap)
+add_subdirectory(model)
+add_subdirectory(executor)

@@ -1,0 +1,1 @@
+weft_library(test_support PUBLIC GTest::gmock)
