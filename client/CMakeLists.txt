@@ -1,0 +1,3 @@
+weft_library(client PUBLIC weft::api_proto)
+
+add_subdirectory(commands)

@@ -1,0 +1,1 @@
+weft_library(client_commands PUBLIC weft::client)

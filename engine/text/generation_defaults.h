@@ -1,0 +1,23 @@
+// What a checkpoint says about generating from it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+namespace weft {
+
+// A sampling key is set only if the checkpoint has it.
+struct GenerationDefaults {
+  std::vector<int32_t> eos_token_ids{};
+  std::optional<float> temperature{};
+  std::optional<int32_t> top_k{};
+  std::optional<float> top_p{};
+};
+
+// Reads FOLDER/generation_config.json, else config.json. Throws std::runtime_error if the file is
+// damaged or a value is out of range.
+GenerationDefaults read_generation_defaults(const std::filesystem::path& folder);
+
+}  // namespace weft
