@@ -1,4 +1,4 @@
-weft_library(backend PUBLIC weft::kernels_core)
+weft_library(backend SOURCES arena.cc communicator.cc PUBLIC weft::kernels_core PRIVATE fmt::fmt)
 
 add_subdirectory(cpu)
 if(WEFT_CUDA)

@@ -22,15 +22,25 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  virtual int rank() const = 0;
-  virtual int size() const = 0;
+  int rank() const { return rank_; }
+  int size() const { return size_; }
 
   // Replaces `rows` by their sum over the ranks; every rank gets the same bits.
-  virtual void all_reduce(const Matrix& rows, Stream& stream) = 0;
+  void all_reduce(const Matrix& rows, Stream& stream);
   // `rows` is size() equal runs of rows, of which each rank has written its own. Fills in the rest.
-  virtual void all_gather(const Matrix& rows, Stream& stream) = 0;
+  void all_gather(const Matrix& rows, Stream& stream);
   // From any thread: ends running and later collectives, so that no stream waits for a lost rank.
   virtual void abort() = 0;
+
+ protected:
+  explicit Communicator(const GroupOptions& options) : rank_(options.rank), size_(options.size) {}
+
+ private:
+  virtual void enqueue_all_reduce(const Matrix& rows, Stream& stream) = 0;
+  virtual void enqueue_all_gather(const Matrix& rows, Stream& stream) = 0;
+
+  int rank_;
+  int size_;
 };
 
 }  // namespace weft

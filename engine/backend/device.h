@@ -12,7 +12,9 @@
 
 namespace weft {
 
-// Memory of undefined content, aligned to 256 bytes. It must outlive the work that uses it.
+inline constexpr std::size_t kBufferAlignment = 256;
+
+// Aligned memory of undefined content. It must outlive the work that uses it.
 using Buffer = std::unique_ptr<std::byte[], std::function<void(std::byte*)>>;
 
 // A point in a stream's work. Recording it again moves it, which does not affect earlier waits.
@@ -88,7 +90,10 @@ class Device {
   // Called on rank 0; the opaque result must reach every rank's join().
   virtual std::string new_group_id() = 0;
   // Blocks until all ranks have joined.
-  virtual std::unique_ptr<Communicator> join(const GroupOptions& options) = 0;
+  std::unique_ptr<Communicator> join(const GroupOptions& options);
+
+ private:
+  virtual std::unique_ptr<Communicator> join_peers(const GroupOptions& options) = 0;
 };
 
 }  // namespace weft

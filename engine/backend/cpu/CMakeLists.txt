@@ -1,1 +1,4 @@
-weft_library(backend_cpu PUBLIC weft::backend weft::kernels_cpu)
+weft_library(backend_cpu
+  SOURCES cpu_device.cc cpu_stream.cc shared_memory.cc shared_memory_group.cc
+  PUBLIC weft::backend
+  PRIVATE weft::kernels_cpu fmt::fmt)

@@ -1,1 +1,4 @@
-weft_library(backend_cuda PUBLIC weft::backend weft::kernels_cuda)
+weft_library(backend_cuda
+  SOURCES cuda_device.cc cuda_stream.cc nccl_group.cc
+  PUBLIC weft::backend
+  PRIVATE weft::kernels_cuda NCCL::nccl fmt::fmt)

@@ -1,0 +1,91 @@
+#include "weft/engine/backend/cpu/cpu_device.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <list>
+#include <stdexcept>
+#include <utility>
+
+#include "weft/engine/backend/cpu/cpu_stream.h"
+#include "weft/engine/backend/cpu/shared_memory.h"
+#include "weft/engine/backend/cpu/shared_memory_group.h"
+
+namespace weft::cpu {
+namespace {
+
+// Enqueuing costs little here, so a graph just enqueues again. It exists so that the code around
+// graphs, such as padding, runs without a GPU.
+class CpuGraph final : public Graph {
+ public:
+  explicit CpuGraph(std::function<void()> body) : body_(std::move(body)) {}
+  void replay() override { body_(); }
+
+ private:
+  std::function<void()> body_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(CpuOptions options)
+      : options_(std::move(options)),
+        info_{.name = fmt::format("CPU, {} thread{}", options_.threads,
+                                  options_.threads == 1 ? "" : "s")} {}
+
+  const DeviceInfo& info() const override { return info_; }
+
+  MemoryUse memory() const override {
+    const std::size_t page = sysconf(_SC_PAGESIZE);
+    return {.total_bytes = sysconf(_SC_PHYS_PAGES) * page,
+            .free_bytes = sysconf(_SC_AVPHYS_PAGES) * page,
+            .allocated_bytes = allocated_};
+  }
+
+  Buffer allocate(std::size_t bytes) override {
+    void* memory = nullptr;
+    if (posix_memalign(&memory, kBufferAlignment, bytes) != 0) {
+      throw std::runtime_error(fmt::format("out of memory while allocating {} MiB", bytes >> 20));
+    }
+    allocated_ += bytes;
+    return {static_cast<std::byte*>(memory), [this, bytes](std::byte* owned) {
+              std::free(owned);
+              allocated_ -= bytes;
+            }};
+  }
+
+  Buffer allocate_host(std::size_t bytes) override { return allocate(bytes); }
+
+  std::unique_ptr<Stream> make_stream(StreamRole role) override {
+    const int threads = role == StreamRole::kCompute ? options_.threads : 1;
+    return std::make_unique<CpuStream>(threads, [this, role] {
+      if (options_.before_task) options_.before_task(role);
+    });
+  }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
+
+  std::unique_ptr<Graph> capture(Stream& /*stream*/, std::function<void()> body) override {
+    return std::make_unique<CpuGraph>(std::move(body));
+  }
+
+  std::string new_group_id() override { return group_files_.emplace_back().path(); }
+
+ private:
+  std::unique_ptr<Communicator> join_peers(const GroupOptions& options) override {
+    return join_shared_memory_group(options);
+  }
+
+  CpuOptions options_;
+  DeviceInfo info_;
+  std::atomic<std::size_t> allocated_ = 0;
+  std::list<SharedFile> group_files_;
+};
+
+}  // namespace
+}  // namespace weft::cpu
+
+std::unique_ptr<weft::Device> weft::make_cpu_device(CpuOptions options) {
+  return std::make_unique<cpu::CpuDevice>(std::move(options));
+}

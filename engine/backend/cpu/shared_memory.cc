@@ -1,0 +1,50 @@
+#include "weft/engine/backend/cpu/shared_memory.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+namespace weft::cpu {
+
+SharedFile::SharedFile() : descriptor_(memfd_create("weft-collectives", MFD_CLOEXEC)) {
+  if (descriptor_ < 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot create shared memory");
+  }
+}
+
+SharedFile::~SharedFile() {
+  close(descriptor_);
+}
+
+std::string SharedFile::path() const {
+  return fmt::format("/proc/{}/fd/{}", getpid(), descriptor_);
+}
+
+SharedMapping::SharedMapping(const std::string& path, std::size_t bytes) : bytes_(bytes) {
+  const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  if (descriptor < 0) {
+    throw std::system_error(errno, std::generic_category(),
+                            fmt::format("CPU ranks must share a host, a user and a PID namespace: "
+                                        "cannot open rank 0's shared memory {}",
+                                        path));
+  }
+  // Reserving the pages now turns a lack of memory into this error, not into SIGBUS later.
+  int error = posix_fallocate(descriptor, 0, static_cast<off_t>(bytes));
+  data_ = mmap(nullptr, error == 0 ? bytes : 0, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (error == 0 && data_ == MAP_FAILED) error = errno;
+  close(descriptor);
+  if (error != 0) {
+    throw std::system_error(error, std::generic_category(),
+                            fmt::format("cannot get {} KiB of shared memory", bytes >> 10));
+  }
+}
+
+SharedMapping::~SharedMapping() {
+  munmap(data_, bytes_);
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,131 @@
+#include "weft/engine/backend/cpu/shared_memory_group.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <climits>
+#include <cstring>
+#include <stdexcept>
+
+#include "weft/engine/backend/cpu/cpu_stream.h"
+#include "weft/engine/backend/cpu/shared_memory.h"
+#include "weft/kernels/cpu/row_io.h"
+
+namespace weft::cpu {
+namespace {
+
+// Rows pass through the shared memory in pieces that fit in a core's L2 cache.
+constexpr std::size_t kPieceBytes = 256 << 10;
+
+// Lives in the shared memory. std::barrier and atomic waits work within one process only.
+class alignas(64) Barrier {
+ public:
+  // `arrivals` counts those of all ranks since the start, this round's included.
+  void arrive_and_wait(std::uint32_t arrivals) {
+    if (state_.fetch_add(kArrival) + kArrival == arrivals * kArrival) wake();
+    for (int tries = 0;; ++tries) {
+      const std::uint32_t state = state_.load();
+      if ((state & kAborted) != 0) throw std::runtime_error("the group of ranks was aborted");
+      if (static_cast<std::int32_t>(state - arrivals * kArrival) >= 0) return;
+      if (tries < kYieldsBeforeSleep) {
+        std::this_thread::yield();
+      } else {
+        syscall(SYS_futex, &state_, FUTEX_WAIT, state, nullptr, nullptr, 0);
+      }
+    }
+  }
+
+  void abort() {
+    state_ |= kAborted;
+    wake();
+  }
+
+ private:
+  static constexpr std::uint32_t kAborted = 1;
+  static constexpr std::uint32_t kArrival = 2;
+  // Evenly loaded ranks arrive closer together than a sleep and a wake-up take.
+  static constexpr int kYieldsBeforeSleep = 100;
+
+  void wake() { syscall(SYS_futex, &state_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }
+
+  std::atomic<std::uint32_t> state_;
+};
+
+class SharedMemoryGroup final : public Communicator {
+ public:
+  explicit SharedMemoryGroup(const GroupOptions& options)
+      : Communicator(options), memory_(options.id, sizeof(Barrier) + 2 * size() * kPieceBytes) {
+    publish(nullptr, 0);
+  }
+
+  void abort() override { barrier().abort(); }
+
+ private:
+  void enqueue_all_reduce(const Matrix& rows, Stream& stream) override {
+    static_cast<CpuStream&>(stream).submit([this, rows] {
+      for (std::size_t done = 0; done < rows.bytes(); done += kPieceBytes) {
+        const std::size_t bytes = std::min(kPieceBytes, rows.bytes() - done);
+        publish(rows.row(0) + done, bytes);
+        sum_pieces(Matrix::dense(rows.row(0) + done, rows.dtype, 1, bytes / size_of(rows.dtype)));
+      }
+    });
+  }
+
+  void enqueue_all_gather(const Matrix& rows, Stream& stream) override {
+    static_cast<CpuStream&>(stream).submit([this, rows] {
+      const std::size_t share = rows.bytes() / size();
+      for (std::size_t done = 0; done < share; done += kPieceBytes) {
+        const std::size_t bytes = std::min(kPieceBytes, share - done);
+        publish(rows.row(0) + rank() * share + done, bytes);
+        for (int peer = 0; peer < size(); ++peer) {
+          if (peer != rank()) std::memcpy(rows.row(0) + peer * share + done, piece(peer), bytes);
+        }
+      }
+    });
+  }
+
+  // Returns once every rank's piece can be read. Rounds alternate between two sets of pieces, so
+  // one barrier is enough: no rank is two rounds ahead of another.
+  void publish(const std::byte* data, std::size_t bytes) {
+    ++round_;
+    std::copy_n(data, bytes, piece(rank()));
+    barrier().arrive_and_wait(round_ * size());
+  }
+
+  void sum_pieces(const Matrix& out) const {
+    constexpr int kRun = 1024;
+    const Matrix pieces{piece(0), out.dtype, size(), out.cols,
+                        static_cast<std::int64_t>(kPieceBytes) / size_of(out.dtype)};
+    std::array<float, kRun> sum{};
+    std::array<float, kRun> term{};
+    for (int begin = 0; begin < out.cols; begin += kRun) {
+      const Range run{begin, std::min(begin + kRun, out.cols)};
+      load_row(pieces.slice_cols(run), 0, sum.data());
+      for (int peer = 1; peer < size(); ++peer) {
+        load_row(pieces.slice_cols(run), peer, term.data());
+        for (int i = 0; i < kRun; ++i) sum[i] += term[i];
+      }
+      store_row(sum.data(), out.slice_cols(run), 0);
+    }
+  }
+
+  Barrier& barrier() const { return *reinterpret_cast<Barrier*>(memory_.data()); }
+  std::byte* piece(int peer) const {
+    return memory_.data() + sizeof(Barrier) + (round_ % 2 * size() + peer) * kPieceBytes;
+  }
+
+  SharedMapping memory_;
+  std::uint32_t round_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> join_shared_memory_group(const GroupOptions& options) {
+  return std::make_unique<SharedMemoryGroup>(options);
+}
+
+}  // namespace weft::cpu

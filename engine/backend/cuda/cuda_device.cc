@@ -1,0 +1,108 @@
+#include "weft/engine/backend/cuda/cuda_device.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+#include <stdexcept>
+
+#include "weft/engine/backend/cuda/cuda_stream.h"
+#include "weft/engine/backend/cuda/nccl_group.h"
+
+namespace weft::cuda {
+namespace {
+
+DeviceInfo open_gpu(int index) {
+  int count = 0;
+  ensure(cudaGetDeviceCount(&count), "looking for GPUs");
+  if (index < 0 || index >= count) {
+    throw std::invalid_argument(
+        fmt::format("there is no GPU {}: this machine shows {}\n  try fewer ranks, or --gpus 0,0 "
+                    "to share a card",
+                    index, count));
+  }
+  cudaDeviceProp gpu{};
+  ensure(cudaGetDeviceProperties(&gpu, index), "reading the GPU's properties");
+  if (gpu.major != 9) {
+    throw std::runtime_error(
+        fmt::format("GPU {} ({}) has compute capability {}.{}, and the kernels need 9.0 (Hopper)\n"
+                    "  try --device cpu",
+                    index, gpu.name, gpu.major, gpu.minor));
+  }
+  ensure(cudaSetDevice(index), "opening the GPU");
+  DeviceInfo info{.kind = DeviceKind::kCuda, .name = gpu.name, .sm_count = gpu.multiProcessorCount};
+  for (const char byte : gpu.uuid.bytes) {
+    info.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  }
+  return info;
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int index) : index_(index), info_(open_gpu(index)) {}
+
+  const DeviceInfo& info() const override { return info_; }
+
+  MemoryUse memory() const override {
+    MemoryUse use{.allocated_bytes = allocated_};
+    ensure(cudaMemGetInfo(&use.free_bytes, &use.total_bytes), "reading free memory");
+    return use;
+  }
+
+  Buffer allocate(std::size_t bytes) override {
+    void* memory = nullptr;
+    // An empty buffer gets an address too, since null marks an absent operand.
+    const cudaError_t status = cudaMalloc(&memory, std::max<std::size_t>(bytes, 1));
+    if (status == cudaErrorMemoryAllocation) {
+      throw std::runtime_error(
+          fmt::format("GPU {} is out of memory: {} MiB more are needed and {} MiB are free\n"
+                      "  try more ranks, --quantization int8 or a smaller --max-num-batched-tokens",
+                      index_, bytes >> 20, this->memory().free_bytes >> 20));
+    }
+    ensure(status, "allocating memory");
+    allocated_ += bytes;
+    return {static_cast<std::byte*>(memory), [this, bytes](std::byte* owned) {
+              cudaFree(owned);
+              allocated_ -= bytes;
+            }};
+  }
+
+  Buffer allocate_host(std::size_t bytes) override {
+    void* memory = nullptr;
+    ensure(cudaMallocHost(&memory, bytes), "allocating pinned host memory");
+    return {static_cast<std::byte*>(memory), cudaFreeHost};
+  }
+
+  std::unique_ptr<Stream> make_stream(StreamRole role) override {
+    return std::make_unique<CudaStream>(role);
+  }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(index_); }
+
+  std::unique_ptr<Graph> capture(Stream& stream, std::function<void()> body) override {
+    return static_cast<CudaStream&>(stream).capture(body);
+  }
+
+  std::string new_group_id() override { return new_nccl_id(); }
+
+ private:
+  std::unique_ptr<Communicator> join_peers(const GroupOptions& options) override {
+    return join_nccl_group(options);
+  }
+
+  int index_;
+  DeviceInfo info_;
+  std::atomic<std::size_t> allocated_ = 0;
+};
+
+}  // namespace
+}  // namespace weft::cuda
+
+int weft::cuda_device_count() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+std::unique_ptr<weft::Device> weft::make_cuda_device(int index) {
+  return std::make_unique<cuda::CudaDevice>(index);
+}

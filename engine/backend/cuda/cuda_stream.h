@@ -1,0 +1,40 @@
+// Streams, events and graphs on a GPU.
+#pragma once
+
+#include "weft/engine/backend/device.h"
+#include "weft/kernels/cuda/launcher.h"
+
+namespace weft::cuda {
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(int device_index);
+
+  cudaEvent_t handle() const { return event_.get(); }
+  void synchronize() override;
+
+ private:
+  int device_index_;
+  Owned<cudaEvent_t, cudaEventDestroy> event_;
+};
+
+class CudaStream final : public Stream {
+ public:
+  explicit CudaStream(StreamRole role);
+
+  cudaStream_t handle() const { return stream_.get(); }
+  std::unique_ptr<Graph> capture(const std::function<void()>& body) const;
+
+  void copy(void* to, const void* from, std::size_t bytes) override;
+  void record(Event& event) override;
+  void wait(Event& event) override;
+  void synchronize() override;
+
+ private:
+  void enqueue(const Op& op) override;
+
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  Launcher launcher_;
+};
+
+}  // namespace weft::cuda

@@ -1,0 +1,91 @@
+#include "weft/engine/backend/cuda/nccl_group.h"
+
+#include <fmt/core.h>
+#include <nccl.h>
+
+#include <atomic>
+#include <cstring>
+#include <stdexcept>
+
+#include "weft/engine/backend/cuda/cuda_stream.h"
+
+namespace weft::cuda {
+namespace {
+
+// Blocks of two: a lone block would strand the other SM of a GEMM cluster.
+constexpr int kCollectiveClusterSize = 2;
+
+void ensure_nccl(ncclResult_t status, std::string_view what) {
+  if (status == ncclSuccess) return;
+  throw std::runtime_error(fmt::format("NCCL failed {}: {} {}\n  NCCL_DEBUG=WARN tells more", what,
+                                       ncclGetErrorString(status), ncclGetLastError(nullptr)));
+}
+
+ncclDataType_t nccl_type(DType dtype) {
+  if (dtype == DType::kBF16) return ncclBfloat16;
+  return dtype == DType::kF16 ? ncclFloat16 : ncclFloat32;
+}
+
+class NcclGroup final : public Communicator {
+ public:
+  explicit NcclGroup(const GroupOptions& options) : Communicator(options) {
+    ncclUniqueId id{};
+    if (options.id.size() != sizeof(id)) throw std::invalid_argument("the group id is not NCCL's");
+    std::memcpy(&id, options.id.data(), sizeof(id));
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    if (options.max_sms > 0) {
+      config.maxCTAs = options.max_sms;
+      config.cgaClusterSize = kCollectiveClusterSize;
+    }
+    ncclComm_t comm = nullptr;
+    ensure_nccl(ncclCommInitRankConfig(&comm, size(), id, rank(), &config), "joining the group");
+    comm_ = comm;
+  }
+
+  // An orderly ncclCommDestroy would wait for peers, which may be gone.
+  ~NcclGroup() override { NcclGroup::abort(); }
+
+  void abort() override {
+    if (ncclComm_t comm = comm_.exchange(nullptr)) ncclCommAbort(comm);
+  }
+
+ private:
+  void enqueue_all_reduce(const Matrix& rows, Stream& stream) override {
+    ensure_nccl(ncclAllReduce(rows.data, rows.data, rows.bytes() / size_of(rows.dtype),
+                              nccl_type(rows.dtype), ncclSum, comm(), handle_of(stream)),
+                "in an all-reduce");
+  }
+
+  void enqueue_all_gather(const Matrix& rows, Stream& stream) override {
+    const std::size_t share = rows.bytes() / size();
+    ensure_nccl(ncclAllGather(rows.row(0) + rank() * share, rows.data, share, ncclUint8, comm(),
+                              handle_of(stream)),
+                "in an all-gather");
+  }
+
+  static cudaStream_t handle_of(Stream& stream) {
+    return static_cast<CudaStream&>(stream).handle();
+  }
+
+  ncclComm_t comm() const {
+    ncclComm_t comm = comm_;
+    if (comm == nullptr) throw std::runtime_error("the group of ranks was aborted");
+    return comm;
+  }
+
+  std::atomic<ncclComm_t> comm_ = nullptr;
+};
+
+}  // namespace
+
+std::string new_nccl_id() {
+  ncclUniqueId id{};
+  ensure_nccl(ncclGetUniqueId(&id), "creating a group id");
+  return {id.internal, sizeof(id.internal)};
+}
+
+std::unique_ptr<Communicator> join_nccl_group(const GroupOptions& options) {
+  return std::make_unique<NcclGroup>(options);
+}
+
+}  // namespace weft::cuda
