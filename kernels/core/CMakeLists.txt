@@ -1,5 +1,7 @@
 weft_library(kernels_core
   SOURCES
+    attention.cc
     check.cc
     dtype.cc
+    gemm.cc
   PRIVATE fmt::fmt)

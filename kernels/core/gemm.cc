@@ -1,0 +1,26 @@
+#include "weft/kernels/core/gemm.h"
+
+#include "weft/kernels/core/check.h"
+
+namespace weft {
+
+void check(const Gemm& op) {
+  // The longest sum of products of -128 and -128 that fits an int32.
+  constexpr int kMaxInt8Depth = (1 << 17) - 1;
+
+  const Checker checker("gemm");
+  const Matrix& x = op.x.values;
+  const int n = op.w.values.rows;
+  checker.rows("x", op.x, x.dtype, x.rows, x.cols);
+  checker.matrix("w", op.w.values, x.dtype, n, x.cols);
+  checker.rows("w", op.w, x.dtype, n, x.cols);
+  checker.floats("out", op.out);
+  const bool keeps_dtype = !op.x.quantized() && op.out.dtype != DType::kF32;
+  checker.matrix("out", op.out, keeps_dtype ? x.dtype : op.out.dtype, x.rows, n);
+  checker.optional("bias", op.bias, op.out.dtype, 1, n);
+  checker.that(!op.x.quantized() || x.cols <= kMaxInt8Depth,
+               "int8 rows of 131072 columns or more could overflow their int32 sums");
+  checker.that(op.sm_budget >= 0, "sm_budget is negative; 0 stands for all SMs");
+}
+
+}  // namespace weft
