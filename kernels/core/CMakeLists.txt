@@ -1,7 +1,12 @@
 weft_library(kernels_core
   SOURCES
+    activation.cc
     attention.cc
     check.cc
     dtype.cc
     gemm.cc
+    lookup.cc
+    norm.cc
+    rotary.cc
+    sampling.cc
   PRIVATE fmt::fmt)

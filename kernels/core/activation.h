@@ -7,6 +7,18 @@ namespace weft {
 
 enum class Activation : std::uint8_t { kIdentity, kSilu, kGeluErf, kGeluTanh };
 
+// kSilu and kGeluTanh are both x * sigmoid(linear * x + cubic * x^3).
+struct SigmoidGate {
+  float linear = 1;
+  float cubic = 0;
+};
+
+constexpr SigmoidGate gate_of(Activation function) {
+  constexpr float kGeluSlope = 1.5957691216F;  // 2 * sqrt(2 / pi)
+  if (function == Activation::kGeluTanh) return {kGeluSlope, kGeluSlope * 0.044715F};
+  return {};
+}
+
 // out = function(x) * up, in float32. With kIdentity and no `up` it is plain quantization.
 struct Activate {
   Activation function = Activation::kIdentity;

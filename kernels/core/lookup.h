@@ -12,6 +12,8 @@ namespace weft {
 struct TableShard {
   Matrix rows{};  // May have no rows.
   int first = 0;  // Index of rows[0] in the whole table.
+
+  constexpr bool holds(int index) const { return index >= first && index - first < rows.rows; }
 };
 
 // The id that stands for "the token last sampled for this slot", which only the device knows yet.
@@ -27,6 +29,12 @@ struct Embed {
   TableShard token_table;
   TableShard position_table{};
   Matrix out;  // [M, width], of the tables' dtype.
+
+  // For the device that holds the arrays.
+  constexpr int token_at(int row) const {
+    return tokens[row] >= 0 ? tokens[row] : last_tokens[-1 - tokens[row]];
+  }
+  constexpr int position_at(int row) const { return positions != nullptr ? positions[row] : -1; }
 };
 
 // out[r] = x[indices[r]]

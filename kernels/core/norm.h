@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "weft/kernels/core/check.h"
 #include "weft/kernels/core/matrix.h"
 
 namespace weft {
@@ -40,5 +41,8 @@ struct AddNorm {
 };
 
 void check(const AddNorm& op);
+// For the checks of operators that hold a Norm.
+void check_norm(const Checker& checker, std::string_view name, const Norm& norm, DType dtype,
+                int width);
 
 }  // namespace weft

@@ -11,7 +11,7 @@ struct SampleRow {
   std::uint64_t seed = 0;
   std::int32_t position = 0;  // With the seed, the only source of randomness.
   std::int32_t slot = 0;      // Where in last_tokens the token goes.
-  float temperature = 0;      // 0 is greedy; ties go to the lowest id.
+  float temperature = 0;      // Up to 1e-4 is greedy; ties go to the lowest id.
   float top_p = 1;            // Applied to what top_k leaves. The best token always stays.
   std::int32_t top_k = 0;     // 0 keeps all. Both cuts keep every token tied with the last one.
   std::int32_t top_logprobs = 0;

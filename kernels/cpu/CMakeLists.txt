@@ -1,8 +1,14 @@
 weft_library(kernels_cpu
   SOURCES
+    activation.cc
     attention.cc
     gemm.cc
+    lookup.cc
+    norm.cc
+    normalizer.cc
+    rotary.cc
     row_io.cc
+    sampling.cc
     thread_pool.cc
   PUBLIC weft::kernels_core Threads::Threads
   PRIVATE hwy::hwy)

@@ -1,0 +1,22 @@
+#include "weft/kernels/core/sampling.h"
+
+#include "weft/kernels/core/check.h"
+
+namespace weft {
+
+void check(const SampleTokens& op) {
+  const Checker checker("SampleTokens");
+  checker.matrix("logits", op.logits, DType::kF32, op.logits.rows, op.logits.cols);
+  checker.that(op.rows >= 0, "rows is negative");
+  checker.that(op.vocab > 0, "vocab must be positive");
+  checker.that(op.max_top_logprobs >= 0 && op.max_top_logprobs <= kMaxTopLogprobs,
+               "max_top_logprobs must be from 0 to kMaxTopLogprobs");
+  if (op.rows == 0) return;
+  checker.that(op.logits.rows % op.rows == 0, "logits must have `rows` rows for each shard");
+  checker.that(std::int64_t{op.logits.rows / op.rows} * op.logits.cols >= op.vocab,
+               "the shards of logits hold fewer than `vocab` tokens");
+  checker.that(op.settings != nullptr && op.last_tokens != nullptr && op.out != nullptr,
+               "settings, last_tokens or out is null");
+}
+
+}  // namespace weft
