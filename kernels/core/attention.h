@@ -1,6 +1,7 @@
 // Causal attention over a paged KV cache, and the operator that fills the cache.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "weft/kernels/core/matrix.h"
@@ -29,6 +30,10 @@ struct HeadMap {
   int offset = 0;  // Query heads of the first group that earlier ranks hold.
 
   constexpr int kv_head_of(int query_head) const { return (query_head + offset) / group; }
+  constexpr Range query_heads_of(int kv_head) const {
+    const int first = kv_head * group - offset;
+    return {std::max(first, 0), std::min(first + group, query_heads)};
+  }
 };
 
 // Rotates the first 2 * pairs elements of a head, pairing i with i + pairs, by the float32 angle
@@ -81,6 +86,11 @@ struct Attention {
   int window = 0;  // If positive, position i sees only the keys after i - window.
   Matrix out;      // Shaped as the queries.
 };
+
+// The positions that a row at `position` attends to.
+constexpr Range visible_keys(int position, int window) {
+  return {window > 0 ? std::max(position + 1 - window, 0) : 0, position + 1};
+}
 
 void check(const RotateAndCache& op);
 void check(const Attention& op);

@@ -1,0 +1,227 @@
+// Paged attention with an online softmax that advances one cache block at a time. Blocks lie at
+// fixed positions in a sequence, so a row meets the same arithmetic however its batch was cut.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "weft/kernels/cpu/ops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "weft/kernels/cpu/attention.cc"
+#include <hwy/foreach_target.h>
+// Must follow foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+#ifndef WEFT_CPU_ATTENTION_TYPES
+#define WEFT_CPU_ATTENTION_TYPES
+namespace weft::cpu {
+namespace {
+
+constexpr int kMaxLanes = 16;
+constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+
+// Heads in float32, each padded with zeros to whole vectors.
+class WideHeads {
+ public:
+  WideHeads(int count, int head_size)
+      : head_size_(head_size),
+        stride_(round_up(head_size, kMaxLanes)),
+        values_(static_cast<std::size_t>(count) * stride_) {}
+
+  int stride() const { return stride_; }
+  std::span<float> operator[](int index) { return {&values_[index * stride_], head_size_}; }
+  const float* data(int index) const { return &values_[index * stride_]; }
+
+ private:
+  std::size_t head_size_;
+  int stride_;
+  std::vector<float> values_;
+};
+
+// The softmax of one head of one row, over the keys so far.
+struct Softmax {
+  float max = kMinusInfinity;
+  float sum = 0;
+};
+
+}  // namespace
+}  // namespace weft::cpu
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Tag = hn::CappedTag<float, kMaxLanes>;
+
+float dot(const float* a, const float* b, int size) {
+  const Tag d;
+  auto sum = hn::Zero(d);
+  for (int i = 0; i < size; i += hn::Lanes(d)) {
+    sum = hn::MulAdd(hn::LoadU(d, a + i), hn::LoadU(d, b + i), sum);
+  }
+  return hn::GetLane(hn::SumOfLanes(d, sum));
+}
+
+// Folds the block's `slots` into one head's softmax and its unnormalized `out`.
+void attend_block(const float* query, const WideHeads& keys, const WideHeads& values, Range slots,
+                  float scale, Softmax& softmax, float* out) {
+  const Tag d;
+  std::array<float, kKvBlockTokens> weights;
+  weights.fill(kMinusInfinity);
+  float max = softmax.max;
+  for (int slot = slots.begin; slot < slots.end; ++slot) {
+    weights[slot] = scale * dot(query, keys.data(slot), keys.stride());
+    max = std::max(max, weights[slot]);
+  }
+
+  auto sum = hn::Zero(d);
+  for (int slot = 0; slot < kKvBlockTokens; slot += hn::Lanes(d)) {
+    const auto weight = hn::Exp(d, hn::Sub(hn::LoadU(d, &weights[slot]), hn::Set(d, max)));
+    hn::StoreU(weight, d, &weights[slot]);
+    sum = hn::Add(sum, weight);
+  }
+  const float decay = std::exp(softmax.max - max);
+  softmax = {.max = max, .sum = softmax.sum * decay + hn::GetLane(hn::SumOfLanes(d, sum))};
+
+  for (int i = 0; i < values.stride(); i += hn::Lanes(d)) {
+    auto mix = hn::Zero(d);
+    for (int slot = slots.begin; slot < slots.end; ++slot) {
+      mix = hn::MulAdd(hn::Set(d, weights[slot]), hn::LoadU(d, values.data(slot) + i), mix);
+    }
+    hn::StoreU(hn::MulAdd(hn::LoadU(d, out + i), hn::Set(d, decay), mix), d, out + i);
+  }
+}
+
+}  // namespace
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+namespace {
+
+HWY_EXPORT(attend_block);
+
+// Enough rows to repay widening a block, and few enough that their heads stay in the L1 cache.
+constexpr int kTileRows = 16;
+
+// Consecutive rows of one segment, and the query heads of theirs that share one KV head.
+class Tile {
+ public:
+  Tile(const Attention& op, const Segment& rows, int kv_head)
+      : op_(op),
+        rows_(rows),
+        kv_head_(kv_head),
+        heads_(op.heads.query_heads_of(kv_head)),
+        count_(rows.rows * heads_.size()),
+        queries_(count_, op.heads.head_size),
+        outs_(count_, op.heads.head_size),
+        softmaxes_(count_),
+        keys_(kKvBlockTokens, op.heads.head_size),
+        values_(kKvBlockTokens, op.heads.head_size) {}
+
+  void attend() {
+    for (int i = 0; i < count_; ++i)
+      to_floats(op_.cache.dtype, head_in(op_.queries, i), queries_[i]);
+    const Range keys{keys_of(0).begin, rows_.context};
+    for (int block = keys.begin / kKvBlockTokens; block * kKvBlockTokens < keys.end; ++block) {
+      widen(block, slots_in(block, keys));
+      fold(block);
+    }
+    for (int i = 0; i < count_; ++i) {
+      for (float& value : outs_[i]) value /= softmaxes_[i].sum;
+      from_floats(outs_[i], op_.out.dtype, head_in(op_.out, i));
+    }
+  }
+
+ private:
+  static Range slots_in(int block, Range keys) {
+    const int first = block * kKvBlockTokens;
+    return {std::clamp(keys.begin - first, 0, kKvBlockTokens),
+            std::clamp(keys.end - first, 0, kKvBlockTokens)};
+  }
+
+  std::size_t head_bytes() const { return op_.heads.head_size * size_of(op_.cache.dtype); }
+
+  std::byte* head_in(const Matrix& matrix, int index) const {
+    return matrix.row(rows_.first_row + index / heads_.size()) +
+           (heads_.begin + index % heads_.size()) * head_bytes();
+  }
+
+  Range keys_of(int index) const {
+    return visible_keys(rows_.context - rows_.rows + index / heads_.size(), op_.window);
+  }
+
+  void widen(int block, Range slots) {
+    const std::size_t page = op_.batch.block_table[rows_.first_block + block];
+    for (int slot = slots.begin; slot < slots.end; ++slot) {
+      const std::size_t at =
+          ((page * op_.heads.kv_heads + kv_head_) * kKvBlockTokens + slot) * head_bytes();
+      to_floats(op_.cache.dtype, static_cast<std::byte*>(op_.cache.keys) + at, keys_[slot]);
+      to_floats(op_.cache.dtype, static_cast<std::byte*>(op_.cache.values) + at, values_[slot]);
+    }
+  }
+
+  void fold(int block) {
+    const auto kernel = HWY_DYNAMIC_DISPATCH(attend_block);
+    for (int i = 0; i < count_; ++i) {
+      const Range slots = slots_in(block, keys_of(i));
+      if (slots.empty()) continue;
+      kernel(queries_.data(i), keys_, values_, slots, op_.scale, softmaxes_[i], outs_[i].data());
+    }
+  }
+
+  const Attention& op_;
+  Segment rows_;
+  int kv_head_;
+  Range heads_;
+  int count_;  // Of (row, query head) pairs, which index the next three.
+  WideHeads queries_;
+  WideHeads outs_;
+  std::vector<Softmax> softmaxes_;
+  WideHeads keys_;
+  WideHeads values_;
+};
+
+void zero_rows(const Matrix& out, const Segment& segment) {
+  for (int r = 0; r < segment.rows; ++r) {
+    std::memset(out.row(segment.first_row + r), 0, out.row_bytes());
+  }
+}
+
+// Appends the segment in pieces of at most kTileRows, the costliest first.
+void cut_into_tiles(Segment segment, std::vector<Segment>& tiles) {
+  while (segment.rows > 0) {
+    const int rows = std::min(segment.rows, kTileRows);
+    segment.rows -= rows;
+    tiles.push_back({segment.first_row + segment.rows, rows, segment.context, segment.first_block});
+    segment.context -= rows;
+  }
+}
+
+}  // namespace
+
+void run(const Attention& op, ThreadPool& pool) {
+  if (op.out.bytes() == 0) return;
+  std::vector<Segment> tiles;
+  for (const Segment& segment : std::span(op.batch.segments, op.batch.count)) {
+    if (segment.context == 0) {
+      zero_rows(op.out, segment);
+    } else {
+      cut_into_tiles(segment, tiles);
+    }
+  }
+  const int kv_heads = op.heads.kv_heads;
+  pool.for_each(static_cast<int>(tiles.size()) * kv_heads,
+                [&](int task) { Tile(op, tiles[task / kv_heads], task % kv_heads).attend(); });
+}
+
+}  // namespace weft::cpu
+#endif
