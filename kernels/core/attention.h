@@ -68,7 +68,8 @@ struct Segment {
 };
 
 // The rows of a batch as segments, in row order. Lengths live in device memory, so a launch that
-// was captured in a graph serves any context.
+// was captured in a graph serves any context. Kernels fetch segments and block table early, so
+// these are written by copies, never by an operator that is still in flight on the stream.
 struct SegmentList {
   const Segment* segments = nullptr;
   int count = 0;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "weft/kernels/cpu/ops.h"
+#include "weft/kernels/cpu/row_io.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "weft/kernels/cpu/attention.cc"
@@ -29,16 +30,14 @@ constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 class WideHeads {
  public:
   WideHeads(int count, int head_size)
-      : head_size_(head_size),
-        stride_(round_up(head_size, kMaxLanes)),
+      : stride_(round_up(head_size, kMaxLanes)),
         values_(static_cast<std::size_t>(count) * stride_) {}
 
   int stride() const { return stride_; }
-  std::span<float> operator[](int index) { return {&values_[index * stride_], head_size_}; }
-  const float* data(int index) const { return &values_[index * stride_]; }
+  float* operator[](int index) { return &values_[index * stride_]; }
+  const float* operator[](int index) const { return &values_[index * stride_]; }
 
  private:
-  std::size_t head_size_;
   int stride_;
   std::vector<float> values_;
 };
@@ -77,7 +76,7 @@ void attend_block(const float* query, const WideHeads& keys, const WideHeads& va
   weights.fill(kMinusInfinity);
   float max = softmax.max;
   for (int slot = slots.begin; slot < slots.end; ++slot) {
-    weights[slot] = scale * dot(query, keys.data(slot), keys.stride());
+    weights[slot] = scale * dot(query, keys[slot], keys.stride());
     max = std::max(max, weights[slot]);
   }
 
@@ -93,7 +92,7 @@ void attend_block(const float* query, const WideHeads& keys, const WideHeads& va
   for (int i = 0; i < values.stride(); i += hn::Lanes(d)) {
     auto mix = hn::Zero(d);
     for (int slot = slots.begin; slot < slots.end; ++slot) {
-      mix = hn::MulAdd(hn::Set(d, weights[slot]), hn::LoadU(d, values.data(slot) + i), mix);
+      mix = hn::MulAdd(hn::Set(d, weights[slot]), hn::LoadU(d, values[slot] + i), mix);
     }
     hn::StoreU(hn::MulAdd(hn::LoadU(d, out + i), hn::Set(d, decay), mix), d, out + i);
   }
@@ -128,16 +127,15 @@ class Tile {
         values_(kKvBlockTokens, op.heads.head_size) {}
 
   void attend() {
-    for (int i = 0; i < count_; ++i)
-      to_floats(op_.cache.dtype, head_in(op_.queries, i), queries_[i]);
+    for (int i = 0; i < count_; ++i) load_row(head_in(op_.queries, i), 0, queries_[i]);
     const Range keys{keys_of(0).begin, rows_.context};
     for (int block = keys.begin / kKvBlockTokens; block * kKvBlockTokens < keys.end; ++block) {
       widen(block, slots_in(block, keys));
       fold(block);
     }
     for (int i = 0; i < count_; ++i) {
-      for (float& value : outs_[i]) value /= softmaxes_[i].sum;
-      from_floats(outs_[i], op_.out.dtype, head_in(op_.out, i));
+      for (int j = 0; j < op_.heads.head_size; ++j) outs_[i][j] /= softmaxes_[i].sum;
+      store_row(outs_[i], head_in(op_.out, i), 0);
     }
   }
 
@@ -148,11 +146,17 @@ class Tile {
             std::clamp(keys.end - first, 0, kKvBlockTokens)};
   }
 
-  std::size_t head_bytes() const { return op_.heads.head_size * size_of(op_.cache.dtype); }
+  Matrix head_in(const Matrix& matrix, int index) const {
+    const int row = rows_.first_row + index / heads_.size();
+    const int column = (heads_.begin + index % heads_.size()) * op_.heads.head_size;
+    return matrix.slice_rows({row, row + 1}).slice_cols({column, column + op_.heads.head_size});
+  }
 
-  std::byte* head_in(const Matrix& matrix, int index) const {
-    return matrix.row(rows_.first_row + index / heads_.size()) +
-           (heads_.begin + index % heads_.size()) * head_bytes();
+  Matrix block_in(void* array, int block) const {
+    Matrix slots = Matrix::dense(array, op_.cache.dtype, kKvBlockTokens, op_.heads.head_size);
+    const std::size_t id = op_.batch.block_table[rows_.first_block + block];
+    slots.data = slots.row(0) + (id * op_.heads.kv_heads + kv_head_) * slots.bytes();
+    return slots;
   }
 
   Range keys_of(int index) const {
@@ -160,12 +164,11 @@ class Tile {
   }
 
   void widen(int block, Range slots) {
-    const std::size_t page = op_.batch.block_table[rows_.first_block + block];
+    const Matrix keys = block_in(op_.cache.keys, block);
+    const Matrix values = block_in(op_.cache.values, block);
     for (int slot = slots.begin; slot < slots.end; ++slot) {
-      const std::size_t at =
-          ((page * op_.heads.kv_heads + kv_head_) * kKvBlockTokens + slot) * head_bytes();
-      to_floats(op_.cache.dtype, static_cast<std::byte*>(op_.cache.keys) + at, keys_[slot]);
-      to_floats(op_.cache.dtype, static_cast<std::byte*>(op_.cache.values) + at, values_[slot]);
+      load_row(keys, slot, keys_[slot]);
+      load_row(values, slot, values_[slot]);
     }
   }
 
@@ -174,7 +177,7 @@ class Tile {
     for (int i = 0; i < count_; ++i) {
       const Range slots = slots_in(block, keys_of(i));
       if (slots.empty()) continue;
-      kernel(queries_.data(i), keys_, values_, slots, op_.scale, softmaxes_[i], outs_[i].data());
+      kernel(queries_[i], keys_, values_, slots, op_.scale, softmaxes_[i], outs_[i]);
     }
   }
 

@@ -1,5 +1,8 @@
 weft_library(kernels_cuda
   SOURCES
+    attention/attention.cu
+    attention/decode.cu
+    attention/prefill.cu
     launcher.cc
   PUBLIC weft::kernels_core CUDA::cudart_static CUDA::cublasLt
   PRIVATE CUTLASS::headers fmt::fmt)

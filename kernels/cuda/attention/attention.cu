@@ -1,0 +1,21 @@
+#include <cstdint>
+
+#include "weft/kernels/cuda/attention/kernels.cuh"
+#include "weft/kernels/cuda/ops.h"
+
+namespace weft::cuda {
+
+void run(const Attention& op, Launcher& launcher) {
+  if (op.out.bytes() == 0) return;
+  const Checker checker("Attention");
+  checker.aligned("queries", op.queries);
+  checker.aligned("out", op.out);
+  for (const void* array : {op.cache.keys, op.cache.values}) {
+    checker.that(reinterpret_cast<std::uintptr_t>(array) % 16 == 0,
+                 "the cache must start on 16 bytes");
+  }
+  if (op.batch.decode_count > 0) attention::launch_decode(op, launcher);
+  if (op.batch.count > op.batch.decode_count) attention::launch_prefill(op, launcher);
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,126 @@
+// Attention for segments of many rows. A block takes one tile of queries through all its keys; its
+// warps share each tile of keys, and the next one loads meanwhile.
+#include "weft/kernels/cuda/attention/kernels.cuh"
+#include "weft/kernels/cuda/attention/plan.h"
+#include "weft/kernels/cuda/attention/warp_attention.cuh"
+
+namespace weft::cuda::attention {
+namespace {
+
+// Two mma tiles per warp halve the reads of K and V from shared memory. With 64 keys a step, the
+// sums just fit the registers, and two blocks fit an SM.
+constexpr int kRowTiles = 2;
+constexpr int kStepKeys = 64;
+constexpr int kBlocksPerSm = 2;
+
+constexpr int kWarpQueries = 16 * kRowTiles;
+constexpr int kThreads = kPrefillQueries / kWarpQueries * kLanes;
+constexpr int kStageRows = 2 * kStepKeys;  // Keys, then values.
+constexpr int kSharedRows = kPrefillQueries + 2 * kStageRows;
+
+struct Tile {
+  Segment segment;
+  int first_query;  // Past the segment's end for a spare tile.
+};
+
+__device__ Tile find_tile(const Attention& op, int index) {
+  const Segment* segments = op.batch.segments + op.batch.decode_count;
+  const int count = op.batch.count - op.batch.decode_count;
+  const auto start_of = [&](int i) {
+    return prefill_tiles_before(i, segments[i].first_row - segments[0].first_row, op.heads);
+  };
+  int owner = -1;
+  for (int first = 0; first < count; first += kThreads) {
+    const int i = first + threadIdx.x;
+    owner += __syncthreads_count(i < count && start_of(i) <= index);
+  }
+  return {segments[owner], (index - start_of(owner)) * kPrefillQueries};
+}
+
+// Passes a warp's result through `staging`, so that it reaches memory in whole chunks.
+template <typename T, int kHeadSize>
+__device__ void store(WarpAttention<T, kHeadSize, kRowTiles>& warp, std::byte* staging,
+                      const QueryGroup<kHeadSize>& group, int first_query, const Matrix& out) {
+  using Shared = SharedHeads<kHeadSize>;
+  warp.finish([&](int query, Softmax softmax, auto for_each_pair) {
+    const float normalizer = softmax.normalizer();
+    for_each_pair([&](int column, float x, float y) {
+      std::byte* pair = staging + Shared::offset_of(query, column / 8) + column % 8 * sizeof(T);
+      *reinterpret_cast<std::uint32_t*>(pair) = pack<T>(x * normalizer, y * normalizer);
+    });
+  });
+  __syncwarp();
+  Shared::template for_each_chunk<kWarpQueries, kLanes>([&](int row, int byte, int offset) {
+    if (first_query + row >= group.size()) return;
+    *reinterpret_cast<uint4*>(group.head_in(out, first_query + row) + byte) =
+        *reinterpret_cast<const uint4*>(staging + offset);
+  });
+}
+
+template <typename T, int kHeadSize>
+__global__ __launch_bounds__(kThreads,
+                             kBlocksPerSm) void prefill(const __grid_constant__ Attention op) {
+  using Shared = SharedHeads<kHeadSize>;
+  extern __shared__ __align__(128) std::byte memory[];
+  const auto keys_in = [&](int step) {
+    return Shared::at(memory).from_row(kPrefillQueries + (step & 1) * kStageRows);
+  };
+
+  admit_next_kernel();
+  // Backwards, since a segment's last tiles have the most keys and should not start last.
+  const int index = gridDim.x - 1 - blockIdx.x;
+  const int kv_head = index % op.heads.kv_heads;
+  const Tile tile = find_tile(op, index / op.heads.kv_heads);
+  const QueryGroup<kHeadSize> group(op, tile.segment, kv_head);
+  await_previous_kernel();
+  if (tile.first_query >= group.size()) return;
+
+  const Range oldest = group.keys_of(tile.first_query);
+  const Range newest = group.keys_of(min(tile.first_query + kPrefillQueries, group.size()) - 1);
+  const int first_key = oldest.begin / kStepKeys * kStepKeys;
+  const int steps = ceil_div(newest.end - first_key, kStepKeys);
+  KvReader<kHeadSize, kKvBlockTokens, kKvBlockTokens> reader(op, tile.segment, kv_head,
+                                                             {oldest.begin, newest.end}, first_key);
+  const auto load = [&](int step) {
+    constexpr int kPieces = kStepKeys / kKvBlockTokens;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      const Shared keys = keys_in(step).from_row(i * kKvBlockTokens);
+      reader.template load<kThreads>(step * kPieces + i, keys, keys.from_row(kStepKeys));
+    }
+    commit_copies();
+  };
+
+  const int first_query = tile.first_query + warp_index() * kWarpQueries;
+  std::byte* warp_memory = memory + warp_index() * kWarpQueries * Shared::kRowBytes;
+  group.template load<kWarpQueries, kLanes>(op.queries, first_query, Shared::at(warp_memory));
+  load(0);
+  WarpAttention<T, kHeadSize, kRowTiles> warp(Shared::at(warp_memory), op.scale);
+  for (int step = 0; step < steps; ++step) {
+    await_copies<0>();
+    __syncthreads();
+    if (step + 1 < steps) load(step + 1);
+    const int key = first_key + step * kStepKeys;
+    const bool on_edge = key < newest.begin || key + kStepKeys > oldest.end;
+    warp.template attend<kStepKeys>(keys_in(step), keys_in(step).from_row(kStepKeys), key, on_edge,
+                                    [&](int query) { return group.keys_of(first_query + query); });
+  }
+  await_copies<0>();  // Padding takes no step, so its queries may still be on their way.
+  __syncwarp();
+  store(warp, warp_memory, group, first_query, op.out);
+}
+
+}  // namespace
+
+void launch_prefill(const Attention& op, const Launcher& launcher) {
+  const int decodes = op.batch.decode_count;
+  const int tiles = prefill_tiles_before(op.batch.count - decodes, op.out.rows - decodes, op.heads);
+  with_head_type(op, [&]<typename T, int kHeadSize>() {
+    const Grid grid{.blocks = dim3(tiles * op.heads.kv_heads),
+                    .threads = kThreads,
+                    .shared_bytes = kSharedRows * SharedHeads<kHeadSize>::kRowBytes};
+    launch("launching prefill attention", prefill<T, kHeadSize>, grid, launcher, op);
+  });
+}
+
+}  // namespace weft::cuda::attention

@@ -1,0 +1,181 @@
+// Bringing queries, keys and values into shared memory.
+#pragma once
+
+#include "weft/kernels/core/attention.h"
+#include "weft/kernels/cuda/attention/ptx.cuh"
+
+namespace weft::cuda::attention {
+
+// Heads of 16-bit elements as rows in shared memory. A chunk's place in its row is XORed with the
+// row's low bits, so that the same chunk of eight rows covers all banks.
+template <int kHeadSize>
+struct SharedHeads {
+  static constexpr int kHeadBytes = kHeadSize * 2;
+  static constexpr int kChunks = kHeadBytes / kChunkBytes;
+  static constexpr int kRowBytes = round_up(kChunks, 8) * kChunkBytes;
+
+  std::uint32_t address;
+
+  __device__ static SharedHeads at(void* memory) {
+    return {static_cast<std::uint32_t>(__cvta_generic_to_shared(memory))};
+  }
+  __device__ static int offset_of(int row, int chunk) {
+    return row * kRowBytes + (chunk ^ (row % 8)) * kChunkBytes;
+  }
+
+  // `row` is a multiple of 8.
+  __device__ SharedHeads from_row(int row) const { return {address + row * kRowBytes}; }
+
+  // The 16 x 16 elements at (16 * i, 16 * j), as the operands of q * transpose(K) and of p * V.
+  __device__ Fragment query_fragment(int i, int j) const {
+    return load_fragment(lane_address(i, j, lane_index() % 16, lane_index() / 16));
+  }
+  __device__ Fragment key_fragment(int i, int j) const {
+    const int lane = lane_index();
+    return load_fragment(lane_address(i, j, lane / 16 * 8 + lane % 8, lane / 8 % 2));
+  }
+  __device__ Fragment value_fragment(int i, int j) const {
+    return load_fragment_transposed(lane_address(i, j, lane_index() % 16, lane_index() / 16));
+  }
+
+  // Deals kRows rows to kThreads consecutive threads, and calls visit(row, byte in the head, offset
+  // in shared memory) for each chunk of this thread's.
+  template <int kRows, int kThreads, typename Visit>
+  __device__ static void for_each_chunk(Visit visit) {
+    constexpr int kThreadsPerRow = kRowBytes / kChunkBytes;
+    constexpr int kRowsPerPass = kThreads / kThreadsPerRow;
+    const int chunk = threadIdx.x % kThreadsPerRow;
+    const int first_row = threadIdx.x % kThreads / kThreadsPerRow;
+    if (chunk >= kChunks) return;
+#pragma unroll
+    for (int row = 0; row < kRows; row += kRowsPerPass) {
+      if (kRows % kRowsPerPass != 0 && first_row + row >= kRows) return;
+      visit(first_row + row, chunk * kChunkBytes,
+            offset_of(first_row + row % 8, chunk) + row / 8 * 8 * kRowBytes);
+    }
+  }
+
+ private:
+  // Equals offset_of(16 * i + row, 2 * j + chunk), arranged so that unrolled callers need four
+  // registers and otherwise constants.
+  __device__ std::uint32_t lane_address(int i, int j, int row, int chunk) const {
+    return address + (offset_of(row, chunk) ^ (j % 4 * 2 * kChunkBytes)) +
+           (i * 16 * kRowBytes + j / 4 * 8 * kChunkBytes);
+  }
+};
+
+// The queries of one segment that share one KV head, numbered as plan.h says.
+template <int kHeadSize>
+class QueryGroup {
+ public:
+  using Shared = SharedHeads<kHeadSize>;
+
+  __device__ QueryGroup(const Attention& op, const Segment& segment, int kv_head)
+      : segment_(segment), heads_(op.heads.query_heads_of(kv_head)), window_(op.window) {}
+
+  __device__ int size() const { return segment_.rows * heads_.size(); }
+
+  // None for padding.
+  __device__ Range keys_of(int query) const {
+    return visible_keys(max(segment_.context - segment_.rows + row_of(query), -1), window_);
+  }
+
+  // The query's head in the queries or in the output.
+  __device__ std::byte* head_in(const Matrix& matrix, int query) const {
+    const int row = row_of(query);
+    const int head = heads_.begin + query - row * heads_.size();
+    return static_cast<std::byte*>(matrix.data) +
+           ((segment_.first_row + row) * matrix.stride + head * kHeadSize) * 2;
+  }
+
+  // Starts copying kRows queries, with zeros past the group's end.
+  template <int kRows, int kThreads>
+  __device__ void load(const Matrix& queries, int first, Shared to) const {
+    Shared::template for_each_chunk<kRows, kThreads>([&](int row, int byte, int offset) {
+      const bool present = first + row < size();
+      copy_chunk_async(to.address + offset, head_in(queries, present ? first + row : 0) + byte,
+                       present);
+    });
+  }
+
+ private:
+  __device__ int row_of(int query) const { return static_cast<unsigned>(query) / heads_.size(); }
+
+  Segment segment_;
+  Range heads_;
+  int window_;
+};
+
+// Reads one KV head of a sequence in pieces of kKeys keys that start at `first_key` and lie
+// kStride keys apart. Keys outside `keys` arrive as zeros: a mask cannot undo a stale NaN in V.
+// All lanes of a warp call each method together.
+template <int kHeadSize, int kKeys, int kStride>
+class KvReader {
+  static_assert(kKvBlockTokens % kKeys == 0, "a piece lies within one cache block");
+
+ public:
+  using Shared = SharedHeads<kHeadSize>;
+
+  __device__ KvReader(const Attention& op, const Segment& segment, int kv_head, Range keys,
+                      int first_key)
+      : op_(op),
+        first_block_(segment.first_block),
+        kv_head_(kv_head),
+        keys_(keys),
+        first_key_(first_key) {
+    look_up(0);
+  }
+
+  // Warms the L2 cache with the first pieces. Harmless while earlier kernels still write them.
+  __device__ void prefetch(int pieces) const {
+    if (lane_index() >= pieces) return;
+    const std::int64_t at = byte_of(lane_block_, key_of(lane_index()));
+    prefetch_to_l2(static_cast<std::byte*>(op_.cache.keys) + at, kKeys * Shared::kHeadBytes);
+    prefetch_to_l2(static_cast<std::byte*>(op_.cache.values) + at, kKeys * Shared::kHeadBytes);
+  }
+
+  // Starts copying a piece, with kThreads consecutive threads. Pieces must be taken in order.
+  template <int kThreads>
+  __device__ void load(int piece, Shared keys, Shared values) {
+    if (piece % kLanes == 0 && piece > 0) look_up(piece);
+    const int first = key_of(piece);
+    const std::int64_t start = byte_of(__shfl_sync(kAllLanes, lane_block_, piece % kLanes), first);
+    const auto copy_rows = [&](auto present) {
+      Shared::template for_each_chunk<kKeys, kThreads>([&](int row, int byte, int offset) {
+        const std::int64_t at = start + row * Shared::kHeadBytes + byte;
+        copy_chunk_async(keys.address + offset, static_cast<std::byte*>(op_.cache.keys) + at,
+                         present(first + row));
+        copy_chunk_async(values.address + offset, static_cast<std::byte*>(op_.cache.values) + at,
+                         present(first + row));
+      });
+    };
+    if (first >= keys_.begin && first + kKeys <= keys_.end) {
+      copy_rows([](int) { return true; });
+    } else {
+      copy_rows([&](int key) { return key >= keys_.begin && key < keys_.end; });
+    }
+  }
+
+  __device__ int key_of(int piece) const { return first_key_ + piece * kStride; }
+
+ private:
+  // Each lane fetches the block of one of the next pieces, so copies seldom wait for the table.
+  __device__ void look_up(int piece) {
+    const unsigned key = key_of(piece + lane_index());
+    lane_block_ = key < keys_.end ? op_.batch.block_table[first_block_ + key / kKvBlockTokens] : 0;
+  }
+
+  __device__ std::int64_t byte_of(std::int64_t block, unsigned key) const {
+    return ((block * op_.heads.kv_heads + kv_head_) * kKvBlockTokens + key % kKvBlockTokens) *
+           Shared::kHeadBytes;
+  }
+
+  const Attention& op_;
+  int first_block_;
+  int kv_head_;
+  Range keys_;
+  int first_key_;
+  int lane_block_ = 0;
+};
+
+}  // namespace weft::cuda::attention

@@ -1,0 +1,297 @@
+#include "weft/kernels/core/attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "weft/tests/device/device_test.h"
+#include "weft/tests/support/errors.h"
+
+namespace weft::test {
+namespace {
+
+struct Sequence {
+  int rows = 1;
+  int context = 0;
+};
+
+struct Case {
+  HeadMap heads{.query_heads = 4, .kv_heads = 2, .head_size = 64, .group = 2};
+  std::vector<Sequence> sequences{{.rows = 1, .context = 40}, {.rows = 5, .context = 9}};
+  int window = 0;
+  float query_deviation = 2;  // And so of the scores: a few keys carry most of the weight.
+};
+
+std::size_t slot_offset(const HeadMap& heads, int block, int kv_head, int position) {
+  const std::size_t head = static_cast<std::size_t>(block) * heads.kv_heads + kv_head;
+  return (head * kKvBlockTokens + position % kKvBlockTokens) * heads.head_size;
+}
+
+// An operator, and what it reads as the host sees it.
+struct Problem {
+  Attention op;
+  std::vector<Segment> segments;
+  std::vector<std::int32_t> table;
+  std::vector<double> queries;
+  std::vector<double> keys;
+  std::vector<double> values;
+};
+
+// Attention's output, and the same mix of |V|, to which rounding errors are proportional.
+struct Expected {
+  std::vector<double> out;
+  std::vector<double> magnitude;
+};
+
+void attend_plainly(const Problem& problem, const Segment& segment, int row, int head,
+                    Expected& expected) {
+  const Attention& op = problem.op;
+  const int size = op.heads.head_size;
+  const int position = segment.context - segment.rows + row;
+  const std::size_t at = ((segment.first_row + row) * op.heads.query_heads + head) * size;
+  const double* query = &problem.queries[at];
+
+  std::vector<std::size_t> slots;
+  std::vector<double> weights;
+  for (int key = 0; key <= position; ++key) {
+    if (op.window > 0 && key <= position - op.window) continue;
+    const int block = problem.table[segment.first_block + key / kKvBlockTokens];
+    slots.push_back(slot_offset(op.heads, block, (head + op.heads.offset) / op.heads.group, key));
+    weights.push_back(std::exp(
+        op.scale * std::inner_product(query, query + size, &problem.keys[slots.back()], 0.0)));
+  }
+  const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
+  for (std::size_t k = 0; k < slots.size(); ++k) {
+    const double weight = weights[k] / sum;
+    for (int i = 0; i < size; ++i) {
+      expected.out[at + i] += weight * problem.values[slots[k] + i];
+      expected.magnitude[at + i] += weight * std::abs(problem.values[slots[k] + i]);
+    }
+  }
+}
+
+Expected attend_plainly(const Problem& problem) {
+  const std::vector<double> zeros(problem.queries.size());
+  Expected expected{zeros, zeros};
+  for (const Segment& segment : problem.segments) {
+    for (int row = 0; row < segment.rows; ++row) {
+      for (int head = 0; head < problem.op.heads.query_heads; ++head) {
+        attend_plainly(problem, segment, row, head, expected);
+      }
+    }
+  }
+  return expected;
+}
+
+class AttentionTest : public DeviceTest {
+ protected:
+  // Blocks are shuffled and queries are a strided view. Every slot that no row may see is NaN, and
+  // so is all of block 0.
+  Problem make(const Case& c, DType dtype = DType::kBF16) {
+    Problem problem;
+    int rows = 0;
+    int blocks = 0;
+    for (const Sequence& sequence : c.sequences) {
+      problem.segments.push_back({rows, sequence.rows, sequence.context, blocks});
+      rows += sequence.rows;
+      blocks += ceil_div(sequence.context, kKvBlockTokens);
+    }
+    problem.table.resize(blocks);
+    std::iota(problem.table.begin(), problem.table.end(), 1);
+    std::ranges::shuffle(problem.table, random());
+
+    const Matrix keys = cache_array(c, problem, dtype);
+    const Matrix values = cache_array(c, problem, dtype);
+    const int width = c.heads.query_heads * c.heads.head_size;
+    const auto first_prefill =
+        std::ranges::find_if(c.sequences, [](const Sequence& s) { return s.rows != 1; });
+    problem.op = {.queries = normal_matrix(dtype, rows, width, c.query_deviation, 24),
+                  .heads = c.heads,
+                  .cache = {keys.data, values.data, dtype, blocks + 1},
+                  .batch = {.segments = upload(problem.segments),
+                            .count = static_cast<int>(c.sequences.size()),
+                            .decode_count = static_cast<int>(first_prefill - c.sequences.begin()),
+                            .block_table = upload(problem.table)},
+                  .scale = 1 / std::sqrt(static_cast<float>(c.heads.head_size)),
+                  .window = c.window,
+                  .out = poisoned_matrix(dtype, rows, width, 8)};
+    problem.queries = read(problem.op.queries);
+    problem.keys = read(keys);
+    problem.values = read(values);
+    return problem;
+  }
+
+  // Two roundings to the dtype are allowed, of the weights and of the result, and float32 sums.
+  void expect_written(const Problem& problem) {
+    const Matrix& out = problem.op.out;
+    const std::vector<double> actual = read(out);
+    const Expected expected = attend_plainly(problem);
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      ASSERT_NEAR(actual[i], expected.out[i],
+                  (2 * unit_roundoff(out.dtype) + 3e-5) * expected.magnitude[i])
+          << name_of(out.dtype) << ", row " << i / out.cols << ", column " << i % out.cols;
+    }
+    const Matrix gaps = out.slice_cols({out.cols, static_cast<int>(out.stride)});
+    EXPECT_TRUE(std::ranges::all_of(read(gaps), [](double x) { return std::isnan(x); }));
+  }
+
+  void expect_correct(const Case& c, DType dtype = DType::kBF16) {
+    const Problem problem = make(c, dtype);
+    stream().launch(problem.op);
+    expect_written(problem);
+  }
+
+  std::string error_after(void (*spoil)(Attention&)) {
+    Attention op = make({}).op;
+    spoil(op);
+    return error_of([&] { stream().launch(op); });
+  }
+
+ private:
+  Matrix cache_array(const Case& c, const Problem& problem, DType dtype) {
+    std::uniform_real_distribution<float> unit_variance(-std::sqrt(3.0F), std::sqrt(3.0F));
+    std::vector<float> array(slot_offset(c.heads, problem.table.size() + 1, 0, 0), NAN);
+    for (const Segment& segment : problem.segments) {
+      const int oldest = c.window > 0 ? segment.context - segment.rows + 1 - c.window : 0;
+      for (int key = std::max(oldest, 0); key < segment.context; ++key) {
+        const int block = problem.table[segment.first_block + key / kKvBlockTokens];
+        for (int head = 0; head < c.heads.kv_heads; ++head) {
+          std::generate_n(&array[slot_offset(c.heads, block, head, key)], c.heads.head_size,
+                          [&] { return unit_variance(random()); });
+        }
+      }
+    }
+    return matrix_of(array, dtype, 1, array.size());
+  }
+};
+
+TEST_F(AttentionTest, MixedBatchMatchesReferenceInEveryTypeAndHeadSize) {
+  for (const DType dtype : float_dtypes()) {
+    for (const int size : on_cuda() ? std::vector{64, 128} : std::vector{6, 64, 72}) {
+      SCOPED_TRACE(size);
+      expect_correct(
+          {.heads = {.query_heads = 4, .kv_heads = 2, .head_size = size, .group = 2},
+           .sequences = {{1, 1}, {1, 32}, {1, 33}, {1, 700}, {150, 150}, {1, 65}, {70, 301}}},
+          dtype);
+    }
+  }
+}
+
+TEST_F(AttentionTest, ServesAnyGroupSize) {
+  for (const int group : {1, 3, 4, 7, 16, 17, 32, 71}) {
+    SCOPED_TRACE(group);
+    expect_correct({.heads = {2 * group, 2, 64, group},
+                    .sequences = {{1, 530}, {1, 5}, {130 / group + 2, 140}, {3, 3}}});
+  }
+}
+
+TEST_F(AttentionTest, ServesPartialFirstAndLastGroups) {
+  for (const HeadMap heads : {HeadMap{9, 3, 128, 7, 6}, HeadMap{2, 2, 64, 3, 2},
+                              HeadMap{3, 1, 64, 7, 2}, HeadMap{24, 2, 64, 32, 29}}) {
+    SCOPED_TRACE(heads.query_heads);
+    expect_correct({.heads = heads, .sequences = {{1, 600}, {45, 77}, {20, 20}}});
+  }
+}
+
+TEST_F(AttentionTest, WindowHidesOlderKeys) {
+  for (const int window : {1, 31, 64, 200, 600, 5000}) {
+    SCOPED_TRACE(window);
+    expect_correct({.sequences = {{1, 20}, {1, 1001}, {140, 140}, {70, 777}}, .window = window});
+  }
+}
+
+TEST_F(AttentionTest, LongContextMatchesReference) {
+  expect_correct({.heads = {2, 1, 64, 2}, .sequences = {{1, 20011}, {3, 2500}}});
+}
+
+TEST_F(AttentionTest, LargeRaggedBatchMatchesReference) {
+  Case c{.heads = {2, 2, 64, 1}, .sequences = {{1, 2200}}};
+  for (int i = 0; i < 600; ++i) c.sequences.push_back({1, 1 + i % 9});
+  for (int i = 0; i < 140; ++i) c.sequences.push_back({(i + 2) % 5, 4 + i % 30});
+  expect_correct(c);
+  c.sequences = {{1, 3}, {1, 5000}};
+  c.sequences.resize(70, {1, 17});
+  expect_correct(c);
+}
+
+TEST_F(AttentionTest, ScoresBeyondTheRangeOfExpStayFinite) {
+  expect_correct({.sequences = {{1, 900}, {40, 400}}, .query_deviation = 40});
+}
+
+TEST_F(AttentionTest, PaddingRowsBecomeZeros) {
+  for (const int window : {0, 8}) {
+    expect_correct({.sequences = {{1, 0}, {1, 9}, {1, 0}, {3, 0}, {4, 12}}, .window = window});
+  }
+}
+
+TEST_F(AttentionTest, OneGraphServesAnyContext) {
+  Problem problem = make({.sequences = {{1, 3000}}});
+  Segment* segment = upload(problem.segments);
+  problem.op.batch.segments = segment;
+  const auto graph = device().capture(stream(), [&] { stream().launch(problem.op); });
+  for (const int context : {3000, 1, 1500, 0, 2999}) {
+    SCOPED_TRACE(context);
+    problem.segments[0].context = context;
+    stream().copy(segment, upload(problem.segments), sizeof(Segment));
+    graph->replay();
+    expect_written(problem);
+  }
+}
+
+TEST_F(AttentionTest, RepeatsBitForBit) {
+  const Attention op = make({.sequences = {{1, 4000}, {1, 900}, {100, 300}}}).op;
+  stream().launch(op);
+  const std::vector<double> first = read(op.out);
+  for (int i = 0; i < 5; ++i) {
+    stream().launch(op);
+    EXPECT_TRUE(all_close(read(op.out), first, 0, 0));
+  }
+}
+
+TEST_F(AttentionTest, CuttingASequenceChangesNoBitOnTheCpu) {
+  if (on_cuda()) GTEST_SKIP() << "CUDA sums in another order in decode";
+  Attention op = make({.sequences = {{100, 100}}, .window = 70}, DType::kF32).op;
+  stream().launch(op);
+  const std::vector<double> whole = read(op.out);
+  for (const int rows : {1, 7, 33}) {
+    std::vector<Segment> cuts;
+    for (int row = 0; row < 100; row += rows) {
+      const int end = std::min(row + rows, 100);
+      cuts.push_back({.first_row = row, .rows = end - row, .context = end});
+    }
+    op.batch.segments = upload(cuts);
+    op.batch.count = cuts.size();
+    op.batch.decode_count = rows == 1 ? op.batch.count : 0;
+    op.out = poisoned_matrix(DType::kF32, op.out.rows, op.out.cols);
+    stream().launch(op);
+    EXPECT_TRUE(all_close(read(op.out), whole, 0, 0)) << rows;
+  }
+}
+
+TEST_F(AttentionTest, AcceptsNoRowsAndNoHeads) {
+  expect_correct({.sequences = {}});
+  expect_correct({.heads = {.head_size = 64, .group = 3}});
+}
+
+TEST_F(AttentionTest, RefusesInconsistentArguments) {
+  EXPECT_THAT(error_after([](Attention& op) { op.heads.offset = 1; }), HasSubstr("3 KV heads"));
+  EXPECT_THAT(error_after([](Attention& op) { op.heads.group = 0; }), HasSubstr("first group"));
+  EXPECT_THAT(error_after([](Attention& op) { --op.out.rows; }), HasSubstr("out is"));
+  EXPECT_THAT(error_after([](Attention& op) { op.cache.dtype = DType::kF16; }),
+              HasSubstr("expected float16"));
+  EXPECT_THAT(error_after([](Attention& op) { op.cache.keys = nullptr; }), HasSubstr("cache"));
+  EXPECT_THAT(error_after([](Attention& op) { op.batch.decode_count = 3; }), HasSubstr("3 decode"));
+  EXPECT_THAT(error_after([](Attention& op) { op.scale = NAN; }), HasSubstr("scale"));
+  EXPECT_THAT(error_after([](Attention& op) { op.window = -1; }), HasSubstr("window"));
+}
+
+TEST_F(AttentionTest, CudaNamesWhatItCannotRun) {
+  if (!on_cuda()) GTEST_SKIP() << "the CPU runs all of these";
+  EXPECT_THAT(error_after([](Attention& op) { op.heads = {8, 2, 32, 4}; }), HasSubstr("not 32"));
+  EXPECT_THAT(error_after([](Attention& op) { --op.queries.stride; }), HasSubstr("16 bytes"));
+  EXPECT_THAT(error_of([&] { stream().launch(make({}, DType::kF32).op); }), HasSubstr("float16"));
+}
+
+}  // namespace
+}  // namespace weft::test
