@@ -1,4 +1,4 @@
-# Finds the libraries that scripts/setup installs.
+# Finds the libraries that scripts/lib/setup.sh installs.
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)

@@ -1,0 +1,138 @@
+# Installs what is missing on Debian 12 or Ubuntu 24.04, and builds. Sourced by the other scripts.
+# System libraries come from apt; what comes from PyPI is checked by hash and stays in .deps.
+# shellcheck shell=bash
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+deps=$root/.deps
+venv=$deps/venv
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    fail "there is no sudo; run this as root, then try again: $*"
+  fi
+}
+
+need_packages() {
+  command -v dpkg-query >/dev/null ||
+    fail "these scripts need apt; install your system's equivalents of $* and use CMake directly"
+  local package missing=()
+  for package in "$@"; do
+    dpkg-query --show --showformat '${db:Status-Status}\n' "$package" 2>/dev/null |
+      grep -qx installed || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+}
+
+# Whether FOLDER holds scripts/requirements/GROUP.txt as that file is now. Usage: FOLDER GROUP.
+is_installed() { cmp -s "$root/scripts/requirements/$2.txt" "$1/$2.installed"; }
+mark_installed() { cp "$root/scripts/requirements/$2.txt" "$1/$2.installed"; }
+
+# Usage: GROUP [PIP OPTIONS].
+pip_install() {
+  if [[ ! -x $venv/bin/pip ]]; then
+    need_packages ca-certificates python3-venv
+    /usr/bin/python3 -m venv --clear "$venv"
+  fi
+  say "Installing scripts/requirements/$1.txt"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --require-hashes --no-deps \
+    --only-binary :all: --requirement "$root/scripts/requirements/$1.txt" "${@:2}"
+}
+
+need_python_group() {
+  is_installed "$venv" "$1" && return
+  pip_install "$1"
+  mark_installed "$venv" "$1"
+}
+
+need_build_tools() {
+  need_packages ca-certificates ccache cmake g++ ninja-build pkg-config \
+    libcli11-dev libcurl4-openssl-dev libfmt-dev libgrpc++-dev libhwy-dev libpcre2-dev \
+    libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev \
+    protobuf-compiler protobuf-compiler-grpc
+}
+
+need_test_libraries() { need_packages libgmock-dev libgtest-dev; }
+
+need_cutlass() {
+  local folder=$deps/cutlass
+  is_installed "$folder" cutlass && return
+  rm -rf "$folder"
+  pip_install cutlass --no-compile --target "$folder/wheel"
+  mv "$folder/wheel/cutlass_library/source/include" "$folder/include"
+  rm -r "$folder/wheel"
+  mark_installed "$folder" cutlass
+}
+
+# Lays NVIDIA's wheels out as the toolkit that nvcc and CMake expect.
+need_cuda_wheels() {
+  local folder=$deps/cuda library
+  is_installed "$folder" cuda && return
+  rm -rf "$folder" "$folder.wheels"
+  pip_install cuda --no-compile --target "$folder.wheels"
+  mv "$folder.wheels/nvidia/cu13" "$folder"
+  mv "$folder.wheels"/nvidia/nccl/include/* "$folder/include"
+  mv "$folder.wheels"/nvidia/nccl/lib/* "$folder/lib"
+  rm -r "$folder.wheels"
+  ln -s lib "$folder/lib64"
+  for library in "$folder"/lib/*.so.*; do
+    ln -sf "${library##*/}" "${library%.so.*}.so"
+  done
+  mark_installed "$folder" cuda
+}
+
+# Prints the path of an installed nvcc 13 that has cuBLAS and NCCL with it, or fails.
+installed_nvcc() {
+  local nvcc toolkit
+  for nvcc in "${CUDACXX:-}" "$(command -v nvcc)" /usr/local/cuda/bin/nvcc; do
+    [[ -x $nvcc && $("$nvcc" --version) == *"release 13."* ]] || continue
+    toolkit=$(dirname "$(realpath "$nvcc")")/..
+    [[ -f $toolkit/include/cublasLt.h ]] || continue
+    [[ -f $toolkit/include/nccl.h || -f /usr/include/nccl.h ]] || continue
+    echo "$nvcc"
+    return
+  done
+  return 1
+}
+
+# Leaves CUDACXX, which CMake reads, naming the compiler.
+need_cuda() {
+  need_cutlass
+  if ! CUDACXX=$(installed_nvcc); then
+    need_cuda_wheels
+    CUDACXX=$deps/cuda/bin/nvcc
+  fi
+  export CUDACXX
+}
+
+has_gpu() { [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; }
+
+# Prints ON or OFF: whether this machine calls for the CUDA worker.
+cuda_by_default() { if has_gpu; then echo ON; else echo OFF; fi; }
+
+# Usage: PRESET [CMAKE OPTIONS]. Installs what -DWEFT_CUDA=ON needs, if that is among the options.
+configure() {
+  need_build_tools
+  if [[ " $* " == *" -DWEFT_CUDA=ON "* ]]; then need_cuda; fi
+  cmake -S "$root" --log-level=WARNING --preset "$@"
+}
+
+# Usage: PRESET.
+build() {
+  say "Building ($1)"
+  (cd "$root" && cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}")
+}
