@@ -1,0 +1,85 @@
+"""Writes the small random checkpoints that the tests serve and that transformers scored.
+
+A recipe is a folder with transformers' config.json and, in tensors.json, the names and shapes that
+it saves. The values follow from a hash of each name, so no weights are committed and no random
+number generator has to stay the same.
+"""
+
+import hashlib
+import itertools
+import json
+import math
+import shutil
+import string
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tensor = NDArray[np.floating]
+
+DATA = Path(__file__).resolve().parents[2] / "tests" / "data"
+RECIPES = DATA / "checkpoints"
+END_OF_TEXT = "<|end|>"
+
+
+def random_tensor(name: str, shape: Sequence[int]) -> Tensor:
+    """Values of 8 significant bits, which bfloat16 and float16 both hold exactly."""
+    digest = hashlib.shake_128(name.encode()).digest(math.prod(shape))
+    octets = np.frombuffer(digest, np.uint8).reshape(shape).astype(np.float32)
+    # A ratio of odd numbers times 127 never ends in .5, so int8 weights do not depend on how a
+    # tie is reached.
+    uniform = (2 * octets - 255) / 256
+    if name.endswith(".bias"):
+        return uniform / 2
+    if len(shape) == 1:
+        return 0.5 + octets // 2 / 128
+    inputs = shape[0] if ".c_" in name else shape[1]  # GPT-2's layers are [in, out].
+    # Activations keep a deviation near 1, and logits one near 3, so that some token stands out.
+    gain = 2 if ".layers." in name or ".h." in name else 5
+    return uniform * math.ldexp(1, round(math.log2(gain / math.sqrt(inputs))))
+
+
+def random_tensors(recipe: Path) -> dict[str, Tensor]:
+    shapes = json.loads((recipe / "tensors.json").read_text())
+    return {name: random_tensor(name, shape) for name, shape in shapes.items()}
+
+
+def write_safetensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Saves in bfloat16, a type that numpy, and so the safetensors package's writer, lacks."""
+    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    data = bytearray()
+    for name, tensor in tensors.items():
+        begin = len(data)
+        data += (tensor.astype(np.float32).view(np.uint32) >> 16).astype("<u2").tobytes()
+        header[name] = {"dtype": "BF16", "shape": tensor.shape, "data_offsets": [begin, len(data)]}
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def write_tokenizer(path: Path, vocab_size: int) -> None:
+    """A byte-level BPE: id b is byte b, then come pairs of letters, and last END_OF_TEXT."""
+    stand_ins = map(chr, itertools.count(0x100))
+    visible = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+    alphabet = [chr(byte) if byte in visible else next(stand_ins) for byte in range(256)]
+    merges = list(itertools.product(string.ascii_lowercase, repeat=2))[: vocab_size - 257]
+    tokens = alphabet + [left + right for left, right in merges]
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [{"id": len(tokens), "content": END_OF_TEXT, "special": True, **flags}],
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": {t: i for i, t in enumerate(tokens)}, "merges": merges},
+    }
+    path.write_text(json.dumps(tokenizer))
+
+
+def write_checkpoint(recipe: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(recipe / "config.json", folder / "config.json")
+    write_safetensors(folder / "model.safetensors", random_tensors(recipe))
+    config = json.loads((recipe / "config.json").read_text())
+    write_tokenizer(folder / "tokenizer.json", config["vocab_size"])
