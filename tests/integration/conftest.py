@@ -1,0 +1,109 @@
+import contextlib
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("agreement", "harness")
+
+from checkpoints import Checkpoint  # noqa: E402
+from harness import Build, Server, flags  # noqa: E402
+
+# Small enough for several servers to share a GPU, or two cores.
+SERVE_DEFAULTS = {
+    "grpc_port": 0,
+    "device": "cpu",
+    "threads": 1,
+    "max_model_len": 256,
+    "max_num_seqs": 4,
+    "max_num_batched_tokens": 256,
+    "max_logprobs": 1024,
+    "kv_cache_memory_bytes": 64 << 20,
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build-dir", type=Path, help="CMake's build folder (default: build)")
+    parser.addoption(
+        "--real-model",
+        default="HuggingFaceTB/SmolLM2-135M-Instruct",
+        help="a folder that holds %(default)s, instead of the Hugging Face cache",
+    )
+
+
+@pytest.fixture(scope="session")
+def build(pytestconfig):
+    return Build((pytestconfig.getoption("build_dir") or pytestconfig.rootpath / "build").resolve())
+
+
+@pytest.fixture(scope="session")
+def real_model(pytestconfig):
+    return pytestconfig.getoption("real_model")
+
+
+@pytest.fixture(scope="session")
+def gpu_count():
+    listing = ""
+    if shutil.which("nvidia-smi"):
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+    return sum(line.startswith("GPU") for line in listing.splitlines())
+
+
+@pytest.fixture(autouse=True)
+def _skip_without_gpu(request):
+    if request.node.get_closest_marker("gpu") and not request.getfixturevalue("gpu_count"):
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(scope="session")
+def checkpoint_named(tmp_path_factory):
+    """Writes a fresh copy of a random checkpoint."""
+    return lambda name: Checkpoint(name, tmp_path_factory.mktemp(name))
+
+
+@pytest.fixture
+def llama(checkpoint_named):
+    return checkpoint_named("llama")
+
+
+@contextlib.contextmanager
+def servers(build, tmp_path_factory):
+    """Yields serve(model, **flags), and at the end stops its servers and prints their logs."""
+    with contextlib.ExitStack() as stack:
+
+        def serve(model, *, wait=True, env=None, **options):
+            args = [model, *flags(**SERVE_DEFAULTS | options)]
+            server = Server(build, args, tmp_path_factory.mktemp("server") / "log", env)
+            stack.callback(lambda: print(server.log))
+            stack.callback(server.close)
+            if wait:
+                server.wait_until_ready()
+            return server
+
+        yield serve
+
+
+@pytest.fixture
+def serve(build, tmp_path_factory):
+    with servers(build, tmp_path_factory) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def serve_for_module(build, tmp_path_factory):
+    with servers(build, tmp_path_factory) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def shared_llama(checkpoint_named):
+    return checkpoint_named("llama")
+
+
+@pytest.fixture(scope="module")
+def server(serve_for_module, shared_llama):
+    """`shared_llama` in float32 on 2 ranks, for the tests of a module that need nothing special."""
+    return serve_for_module(
+        shared_llama.folder, dtype="float32", tp=2, overlap="interleave", max_num_seqs=16
+    )
