@@ -16,3 +16,4 @@ function(weft_proto_library name proto)
 endfunction()
 
 weft_proto_library(api_proto weft/v1/inference.proto)
+weft_proto_library(worker_proto weft/wire/worker.proto)

@@ -1,0 +1,1 @@
+weft_library(scheduler SOURCES scheduler.cc PUBLIC weft::step)
