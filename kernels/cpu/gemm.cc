@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "weft/kernels/cpu/ops.h"
+#include "weft/kernels/cpu/row_io.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "weft/kernels/cpu/gemm.cc"
@@ -68,18 +69,17 @@ struct Arithmetic {
 
 // Adds the bias to the sums of one row, scaled if they are of int8 values, and stores them.
 void finish_row(const Gemm& op, int row, Range cols, float* sums) {
-  const std::span<float> values(sums, cols.size());
   if (op.x.quantized()) {
     for (int c = 0; c < cols.size(); ++c) {
-      values[c] *= op.w.scales[cols.begin + c] * op.x.scales[row];
+      sums[c] *= op.w.scales[cols.begin + c] * op.x.scales[row];
     }
   }
   if (op.bias.present()) {
     float bias[kTaskCols];
-    to_floats(op.bias.dtype, op.bias.slice_cols(cols).data, {bias, values.size()});
-    for (int c = 0; c < cols.size(); ++c) values[c] += bias[c];
+    load_row(op.bias.slice_cols(cols), 0, bias);
+    for (int c = 0; c < cols.size(); ++c) sums[c] += bias[c];
   }
-  from_floats(values, op.out.dtype, op.out.slice_cols(cols).row(row));
+  store_row(sums, op.out.slice_cols(cols), row);
 }
 
 template <typename Stored>

@@ -1,0 +1,230 @@
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "weft/tests/device/device_test.h"
+#include "weft/tests/support/errors.h"
+
+namespace weft::test {
+namespace {
+
+using enum DType;
+
+struct Shape {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+};
+
+struct Types {
+  DType operands;
+  DType out;
+};
+
+class GemmTest : public DeviceTest {
+ protected:
+  std::vector<Types> all_types() const {
+    std::vector<Types> types{{kI8, kF32}, {kI8, kBF16}, {kI8, kF16}};
+    for (const DType dtype : float_dtypes()) {
+      types.push_back({dtype, dtype});
+      if (dtype != kF32) types.push_back({dtype, kF32});
+    }
+    return types;
+  }
+
+  Rows random_rows(DType dtype, int rows, int cols, int padding) {
+    if (dtype != kI8) return {normal_matrix(dtype, rows, cols, 1, padding)};
+    std::vector<float> scales(rows);
+    std::uniform_real_distribution<float> uniform(0.01F, 0.02F);
+    std::ranges::generate(scales, [&] { return uniform(random()); });
+    // Wide enough for some values to saturate.
+    return {normal_matrix(kI8, rows, cols, 60, padding), upload(scales)};
+  }
+
+  Gemm random_gemm(Shape shape, Types types, int padding = 0) {
+    return {.x = random_rows(types.operands, shape.m, shape.k, padding),
+            .w = random_rows(types.operands, shape.n, shape.k, 2 * padding),
+            .bias = normal_matrix(types.out, 1, shape.n),
+            .out = poisoned_matrix(types.out, shape.m, shape.n, padding)};
+  }
+
+  std::vector<double> reference(const Gemm& op) {
+    const std::vector<double> x = read(op.x);
+    const std::vector<double> w = read(op.w);
+    const std::vector<double> bias = read(op.bias);
+    const int depth = op.x.values.cols;
+    std::vector<double> out;
+    for (int m = 0; m < op.out.rows; ++m) {
+      for (int n = 0; n < op.out.cols; ++n) {
+        double sum = bias.empty() ? 0 : bias[n];
+        for (int k = 0; k < depth; ++k) sum += x[m * depth + k] * w[n * depth + k];
+        out.push_back(sum);
+      }
+    }
+    return out;
+  }
+
+  std::vector<double> result(const Gemm& op) {
+    stream().launch(op);
+    return read(op.out);
+  }
+
+  void expect_correct(const Gemm& op) {
+    const Matrix& x = op.x.values;
+    // One rounding of the result, and float32 roundings of K products of about 1.
+    const double summation_error = 8 * x.cols * unit_roundoff(kF32);
+    EXPECT_TRUE(all_close(result(op), reference(op), unit_roundoff(op.out.dtype), summation_error))
+        << name_of(x.dtype) << " to " << name_of(op.out.dtype) << ", M " << x.rows << ", N "
+        << op.out.cols << ", K " << x.cols;
+  }
+
+  void expect_correct(std::initializer_list<Shape> shapes) {
+    for (const Types types : all_types()) {
+      for (const Shape shape : shapes) expect_correct(random_gemm(shape, types));
+    }
+  }
+
+  // The same product for some of the rows, into a poisoned matrix of its own.
+  Gemm for_rows(Gemm op, Range rows) {
+    op.x = op.x.slice(rows);
+    op.out = poisoned_matrix(op.out.dtype, rows.size(), op.out.cols);
+    return op;
+  }
+
+  std::string refusal(const Gemm& op) {
+    return error_of([&] { stream().launch(op); });
+  }
+};
+
+TEST_F(GemmTest, MultipliesFewRows) {
+  expect_correct({{1, 8, 16}, {1, 40, 5136}, {7, 104, 576}, {13, 56, 2576}, {29, 72, 2064}});
+}
+
+TEST_F(GemmTest, MultipliesManyRows) {
+  expect_correct({{64, 40, 2576}, {65, 8, 16}, {131, 136, 272}, {515, 264, 48}});
+}
+
+TEST_F(GemmTest, TakesAnyNumberOfColumns) {
+  expect_correct({{1, 1, 32}, {3, 101, 64}, {70, 51, 64}});
+}
+
+TEST_F(GemmTest, TakesAnyDepthOnTheCpuAndRefusesUnalignedRowsOnCuda) {
+  if (on_cuda()) {
+    EXPECT_THAT(refusal(random_gemm({2, 8, 24}, {kI8, kBF16})), HasSubstr("16 bytes"));
+    EXPECT_THAT(refusal(random_gemm({2, 8, 16}, {kF32, kF32})), HasSubstr("bfloat16 or float16"));
+  } else {
+    expect_correct({{1, 5, 1}, {6, 50, 7}, {5, 9, 67}});
+  }
+}
+
+TEST_F(GemmTest, NeedsNoBias) {
+  for (const Types types : all_types()) {
+    for (const int rows : {2, 150}) {
+      Gemm op = random_gemm({rows, 24, 64}, types);
+      op.bias = {};
+      expect_correct(op);
+    }
+  }
+}
+
+TEST_F(GemmTest, WritesTheBiasOrZerosForAnEmptyShard) {
+  for (const Types types : all_types()) {
+    for (const int rows : {1, 150}) {
+      Gemm op = random_gemm({rows, 24, 0}, types);
+      expect_correct(op);
+      op.bias = {};
+      expect_correct(op);
+    }
+  }
+}
+
+TEST_F(GemmTest, AcceptsAnEmptyOutput) {
+  expect_correct({{0, 16, 32}, {3, 0, 32}});
+}
+
+TEST_F(GemmTest, KeepsToStridedSlices) {
+  for (const Types types : all_types()) {
+    for (const int rows : {5, 141}) {
+      Gemm op = random_gemm({rows + 4, 43, 80}, types, 16);
+      const Matrix whole = poisoned_matrix(types.out, rows + 4, 56);
+      op.x = op.x.slice({3, rows + 3});
+      op.w = op.w.slice({1, 41});
+      op.bias = op.bias.slice_cols({0, 40});
+      op.out = whole.slice_rows({3, rows + 3}).slice_cols({8, 48});
+      expect_correct(op);
+      EXPECT_EQ(std::ranges::count_if(read(whole), [](double v) { return !std::isnan(v); }),
+                rows * 40);
+    }
+  }
+}
+
+TEST_F(GemmTest, SumsInt8Exactly) {
+  // The sum climbs far past 2^24, where float32 drops odd terms, and then falls back to 127.
+  constexpr int kDepth = 1 << 16;
+  std::vector<float> w(kDepth, 127);
+  std::fill(w.begin() + kDepth / 2, w.end(), -127);
+  w.back() = -126;
+  float* one = upload(std::vector{1.F});
+  const Gemm op{.x = {matrix_of(std::vector<float>(kDepth, 127), kI8, 1, kDepth), one},
+                .w = {matrix_of(w, kI8, 1, kDepth), one},
+                .out = poisoned_matrix(kF32, 1, 1)};
+  EXPECT_EQ(result(op), std::vector{127.0});
+}
+
+TEST_F(GemmTest, GivesARowTheSameBitsInAnyBatch) {
+  constexpr Shape kShape{.m = 203, .n = 104, .k = 1040};
+  for (const Types types : all_types()) {
+    if (on_cuda() && types.operands != kI8) continue;  // cuBLASLt orders K as it likes.
+    const Gemm op = random_gemm(kShape, types);
+    const std::vector<double> whole = result(op);
+    for (const Range rows : {Range{0, 1}, Range{202, 203}, Range{5, 24}, Range{61, 190}}) {
+      const auto expected = std::span(whole).subspan(rows.begin * kShape.n, rows.size() * kShape.n);
+      EXPECT_TRUE(all_close(result(for_rows(op, rows)), expected, 0, 0));
+    }
+  }
+}
+
+// The budget decides the tile, so on CUDA this runs every one of them.
+TEST_F(GemmTest, IsCorrectUnderAnySmBudget) {
+  for (const Types types : {Types{kI8, kBF16}, Types{kI8, kF16}, Types{kBF16, kBF16}}) {
+    const Gemm whole = random_gemm({510, 504, 32}, types);
+    for (const int budget : {1, 3, 8, 16, 1000}) {
+      Gemm op = for_rows(whole, {1, 510});
+      op.sm_budget = budget;
+      expect_correct(op);
+    }
+  }
+}
+
+TEST_F(GemmTest, WaitsForTheProductBeforeItInAGraph) {
+  const Gemm first = random_gemm({4, 64, 8192}, {kBF16, kBF16});
+  Gemm second = random_gemm({4, 16, 64}, {kBF16, kBF16});
+  second.x = {first.out};
+  const auto graph = device().capture(stream(), [&] {
+    stream().launch(first);
+    stream().launch(second);
+  });
+  graph->replay();
+  const std::vector<double> replayed = read(second.out);
+  EXPECT_TRUE(all_close(replayed, result(second), 0, 0));
+}
+
+TEST_F(GemmTest, RefusesOperandsThatDoNotFit) {
+  const auto refusal_after = [&](DType operands, auto change) {
+    Gemm op = random_gemm({4, 16, 32}, {operands, kBF16});
+    change(op);
+    return refusal(op);
+  };
+  EXPECT_THAT(refusal_after(kBF16, [](Gemm& op) { op.w.values.cols = 16; }), HasSubstr("w is"));
+  EXPECT_THAT(refusal_after(kBF16, [](Gemm& op) { op.w.values.dtype = kI8; }), HasSubstr("w is"));
+  EXPECT_THAT(refusal_after(kBF16, [](Gemm& op) { op.out.rows = 3; }), HasSubstr("out is"));
+  EXPECT_THAT(refusal_after(kBF16, [](Gemm& op) { op.out.dtype = kF16; }), HasSubstr("out is"));
+  EXPECT_THAT(refusal_after(kI8, [](Gemm& op) { op.out.dtype = kI8; }), HasSubstr("out is"));
+  EXPECT_THAT(refusal_after(kI8, [](Gemm& op) { op.bias.dtype = kF32; }), HasSubstr("bias is"));
+  EXPECT_THAT(refusal_after(kI8, [](Gemm& op) { op.w.scales = nullptr; }), HasSubstr("no scales"));
+  EXPECT_THAT(refusal_after(kI8, [](Gemm& op) { op.sm_budget = -1; }), HasSubstr("sm_budget"));
+  EXPECT_THAT(refusal(random_gemm({1, 1, 1 << 17}, {kI8, kF32})), HasSubstr("overflow"));
+}
+
+}  // namespace
+}  // namespace weft::test
