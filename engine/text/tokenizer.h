@@ -12,6 +12,7 @@
 namespace weft {
 
 class Vocabulary;
+struct TokenizerStages;
 
 struct EncodeOptions {
   // Adds what the post-processor puts around a text, such as BOS. Special tokens that are spelled
@@ -43,8 +44,7 @@ class Tokenizer {
   const Vocabulary& vocabulary() const;
 
  private:
-  struct Pipeline;
-  std::shared_ptr<const Pipeline> pipeline_;
+  std::shared_ptr<const TokenizerStages> stages_;
 };
 
 }  // namespace weft

@@ -1,0 +1,140 @@
+#include "weft/engine/text/pattern.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <fmt/core.h>
+#include <pcre2.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <new>
+#include <stdexcept>
+
+namespace weft {
+namespace {
+
+PCRE2_SPTR as_units(std::string_view text) {
+  return reinterpret_cast<PCRE2_SPTR>(text.data());
+}
+
+std::string describe(int error) {
+  PCRE2_UCHAR message[256] = {};
+  pcre2_get_error_message(error, message, sizeof message);
+  return reinterpret_cast<const char*>(message);
+}
+
+// PCRE2's \s also takes U+180E, and it would read a class inside a class as something else.
+std::string from_oniguruma(std::string_view expression) {
+  std::string result;
+  bool in_class = false;
+  for (size_t i = 0; i < expression.size(); ++i) {
+    const char c = expression[i];
+    if (c == '\\') {
+      const std::string_view escape = expression.substr(i++, 2);
+      result += escape == "\\s"   ? "\\p{White_Space}"
+                : escape == "\\S" ? "\\P{White_Space}"
+                                  : escape;
+      continue;
+    }
+    if (in_class && (c == '[' || expression.substr(i, 2) == "&&")) {
+      throw std::runtime_error(
+          fmt::format("the nested character class in '{}' is not supported", expression));
+    }
+    if (c == '[' || c == ']') in_class = c == '[';
+    result += c;
+  }
+  return result;
+}
+
+// The scratch memory of one thread's searches.
+class Searcher {
+ public:
+  Searcher() {
+    if (!data_ || !context_) throw std::bad_alloc();
+  }
+
+  // The first match at or after `from`, or an empty view at the end of `text`.
+  std::string_view find(const pcre2_code* code, std::string_view text, size_t from) {
+    // Published patterns may back out of a whole run of spaces, so PCRE2's default limit of 10
+    // million steps gets an allowance for each byte.
+    const size_t steps = 10'000'000 + 16 * text.size();
+    pcre2_set_match_limit(context_.get(),
+                          std::min<size_t>(steps, std::numeric_limits<uint32_t>::max()));
+    const int result = pcre2_match(code, as_units(text), text.size(), from, PCRE2_NO_UTF_CHECK,
+                                   data_.get(), context_.get());
+    if (result == PCRE2_ERROR_NOMATCH) return text.substr(text.size());
+    if (result < 0) {
+      throw std::invalid_argument("the tokenizer's pattern cannot split this text: " +
+                                  describe(result));
+    }
+    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data_.get());
+    return text.substr(bounds[0], bounds[1] - bounds[0]);
+  }
+
+ private:
+  template <typename T>
+  using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+  Owned<pcre2_match_data> data_{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
+  Owned<pcre2_match_context> context_{pcre2_match_context_create(nullptr),
+                                      pcre2_match_context_free};
+};
+
+std::string_view find(const pcre2_code* code, std::string_view text, size_t from) {
+  thread_local Searcher searcher;
+  return searcher.find(code, text, from);
+}
+
+}  // namespace
+
+Pattern Pattern::literal(std::string_view text) {
+  return {text, PCRE2_LITERAL};
+}
+
+Pattern Pattern::regex(std::string_view expression) {
+  return {from_oniguruma(expression), PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C};
+}
+
+Pattern::Pattern(std::string_view source, unsigned options) {
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  code_.reset(
+      pcre2_compile(as_units(source), source.size(), options | PCRE2_UTF, &error, &offset, nullptr),
+      pcre2_code_free);
+  if (!code_) {
+    throw std::runtime_error(fmt::format("the pattern '{}' is wrong: {}", source, describe(error)));
+  }
+  uint32_t matches_empty = 0;
+  pcre2_pattern_info(code_.get(), PCRE2_INFO_MATCHEMPTY, &matches_empty);
+  if (matches_empty != 0) {
+    throw std::runtime_error(fmt::format("the pattern '{}' can match an empty text", source));
+  }
+  // Where executable memory is forbidden this fails, and PCRE2 interprets the pattern instead.
+  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
+}
+
+std::vector<Pattern::Segment> Pattern::segments(std::string_view text) const {
+  std::vector<Segment> result;
+  for (size_t at = 0; at < text.size();) {
+    const std::string_view match = find(code_.get(), text, at);
+    const size_t start = match.data() - text.data();
+    if (start > at) result.push_back({text.substr(at, start - at), false});
+    if (!match.empty()) result.push_back({match, true});
+    at = start + match.size();
+  }
+  return result;
+}
+
+bool Pattern::occurs_in(std::string_view text) const {
+  return !text.empty() && !find(code_.get(), text, 0).empty();
+}
+
+std::string Pattern::replace_all(std::string_view text, std::string_view replacement) const {
+  std::string result;
+  for (const Segment& segment : segments(text)) {
+    result += segment.matches ? replacement : segment.text;
+  }
+  return result;
+}
+
+}  // namespace weft
