@@ -23,7 +23,7 @@ struct GenerateOptions {
   bool ignore_eos = false;
 };
 
-// Writes the new text as it arrives, and then a newline if the text does not end in one.
+// Writes the new text as it arrives, and ends its last line.
 void run_generate(const Client& client, const GenerateOptions& options, std::ostream& out);
 
 }  // namespace weft

@@ -1,0 +1,71 @@
+#include "weft/client/commands/status.h"
+
+#include <fmt/core.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <ostream>
+#include <stdexcept>
+#include <string>
+
+#include "weft/client/client.h"
+#include "weft/client/commands/table.h"
+
+namespace weft {
+namespace {
+
+std::string to_json(const v1::GetStatusResponse& status) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.add_whitespace = true;
+  options.always_print_primitive_fields = true;
+  options.preserve_proto_field_names = true;
+  std::string json;
+  if (!google::protobuf::util::MessageToJsonString(status, &json, options).ok()) {
+    throw std::runtime_error("cannot write the server's status as JSON");
+  }
+  return json;
+}
+
+void add_replica(int index, const v1::ReplicaStatus& replica, TextTable& table) {
+  table.emplace_back();
+  table.push_back({"replica", std::to_string(index)});
+  for (const v1::RankStatus& rank : replica.ranks()) {
+    table.push_back(
+        {fmt::format("rank {}", rank.rank()),
+         fmt::format("{} ({}), pid {}", rank.device(), rank.device_name(), rank.pid())});
+  }
+  table.push_back({"requests", fmt::format("{} running, {} waiting, {} preempted so far",
+                                           replica.running_requests(), replica.waiting_requests(),
+                                           replica.preemptions())});
+  table.push_back(
+      {"KV cache", fmt::format("{} of {} blocks in use, {} tokens each", replica.kv_blocks_in_use(),
+                               replica.kv_blocks(), replica.kv_block_tokens())});
+  for (const v1::StepCount& steps : replica.steps()) {
+    table.push_back(
+        {"steps",
+         fmt::format("{} with overlap {}{}{}", steps.count(), steps.schedule(),
+                     steps.chunks() > 1 ? fmt::format(" in {} chunks", steps.chunks()) : "",
+                     steps.graph() ? ", from a graph" : "")});
+  }
+}
+
+}  // namespace
+
+void run_status(const Client& client, const StatusOptions& options, std::ostream& out) {
+  const v1::GetStatusResponse status = client.status();
+  if (options.json) {
+    out << to_json(status);
+    return;
+  }
+  const v1::ModelStatus& model = status.model();
+  TextTable table = {{"server", fmt::format("weft {}, {}", status.version(),
+                                            status.ready() ? "ready" : "not ready")},
+                     {"model", fmt::format("{} ({})", model.name(), model.family())},
+                     {"dtype", model.dtype()},
+                     {"quantization", model.quantization()},
+                     {"vocabulary", fmt::format("{} tokens", model.vocab_size())},
+                     {"max length", fmt::format("{} tokens", model.max_model_len())}};
+  for (int i = 0; i < status.replicas_size(); ++i) add_replica(i, status.replicas(i), table);
+  print_table(table, out);
+}
+
+}  // namespace weft
