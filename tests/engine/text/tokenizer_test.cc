@@ -1,0 +1,137 @@
+#include "weft/engine/text/tokenizer.h"
+
+#include <gmock/gmock.h>
+
+#include "weft/engine/text/stream_decoder.h"
+#include "weft/tests/support/errors.h"
+#include "weft/tests/support/temp_folder.h"
+
+namespace weft {
+namespace {
+
+using test::error_of;
+using testing::AllOf;
+using testing::HasSubstr;
+using Ids = std::vector<int32_t>;
+
+Tokenizer load(const char* kind) {
+  return Tokenizer(std::filesystem::path(WEFT_TOKENIZER_DATA) / kind);
+}
+
+Ids plain_ids(const Tokenizer& tokenizer, std::string_view text) {
+  return tokenizer.encode(text, {.add_special_tokens = false});
+}
+
+std::string repeated(std::string_view unit, size_t bytes) {
+  std::string text;
+  while (text.size() < bytes) text += unit;
+  return text;
+}
+
+std::string load_error(const std::string& content) {
+  const test::TempFolder folder;
+  folder.write("tokenizer.json", content);
+  return error_of([&] { return Tokenizer(folder.path()); });
+}
+
+// The error for a sound file with `member` added, which replaces one of the same name.
+std::string error_with(const std::string& member) {
+  return load_error(R"({"model": {"vocab": {"a": 0}, "merges": []}, "decoder": {"type": "Fuse"},)" +
+                    member + "}");
+}
+
+// Anything quadratic would run into the test's time limit.
+TEST(Tokenizer, TakesAMegabyteWithoutABreak) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"gpt2", "the"}, {"qwen", " "}, {"qwen", "\n "}, {"llama2", " the"}};
+  for (const auto& [kind, unit] : cases) {
+    const Tokenizer tokenizer = load(kind);
+    const std::string text = repeated(unit, 1 << 20) + "x";
+    EXPECT_TRUE(tokenizer.decode(plain_ids(tokenizer, text)) == text) << kind << " " << unit;
+  }
+}
+
+TEST(Tokenizer, PutsAMegabyteOfCombiningMarksInOrder) {
+  const Tokenizer tokenizer = load("qwen");
+  const Ids ids = plain_ids(tokenizer, repeated("\u0301\u0323", 1 << 20));
+  EXPECT_TRUE(tokenizer.decode(ids) == repeated("\u0323", 1 << 19) + repeated("\u0301", 1 << 19));
+}
+
+TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
+  const Tokenizer tokenizer = load("gpt2");
+  // Stray, cut off, overlong, a surrogate, and past U+10FFFF.
+  for (const std::string bad :
+       {"\x80", "\xE2\x82", "\xC0\xAF", "\xE0\x80\xAF", "\xED\xA0\x80", "\xF4\x90\x80\x80"}) {
+    EXPECT_THROW(tokenizer.encode(bad), std::invalid_argument);
+    EXPECT_THAT(error_of([&] { tokenizer.encode("abc" + bad); }),
+                AllOf(HasSubstr("not valid UTF-8"), HasSubstr("offset 3")));
+  }
+}
+
+TEST(Tokenizer, DecodesIdsOutsideTheVocabularyToNothing) {
+  const Tokenizer tokenizer = load("llama2");
+  Ids ids = plain_ids(tokenizer, "the weft");
+  ids.insert(ids.begin(), tokenizer.vocab_size());
+  ids.insert(ids.end(), {-1, INT32_MAX});
+  EXPECT_EQ(tokenizer.decode(ids), "the weft");
+}
+
+TEST(Tokenizer, NamesAComponentThatItDoesNotSupport) {
+  const std::pair<std::string, std::string> cases[] = {
+      {R"("model": {"type": "Unigram", "vocab": []})", "model 'Unigram'"},
+      {R"("model": {"vocab": {}, "merges": [], "dropout": 0.1})", "'dropout'"},
+      {R"("model": {"vocab": {}, "merges": [], "end_of_word_suffix": "</w>"})", "end_of_word"},
+      {R"("normalizer": {"type": "Sequence", "normalizers": [{"type": "Nmt"}]})", "'Nmt'"},
+      {R"("pre_tokenizer": {"type": "Whitespace"})", "pre-tokenizer 'Whitespace'"},
+      {R"("pre_tokenizer": {"type": "Split", "behavior": "Isolated",
+                            "pattern": {"Regex": "[a[b]]"}})",
+       "nested character class"},
+      {R"("post_processor": {"type": "BertProcessing"})", "post-processor 'BertProcessing'"},
+      {R"("decoder": {"type": "WordPiece"})", "decoder 'WordPiece'"},
+      {R"("decoder": {"type": "Strip", "content": " ", "start": 1})", "decoder 'Strip'"}};
+  for (const auto& [member, name] : cases) {
+    EXPECT_THAT(error_with(member),
+                AllOf(HasSubstr("tokenizer.json"), HasSubstr(name), HasSubstr("not supported")));
+  }
+}
+
+TEST(Tokenizer, SaysWhatIsWrongWithItsFile) {
+  const test::TempFolder empty;
+  EXPECT_THAT(error_of([&] { return Tokenizer(empty.path()); }),
+              HasSubstr("tokenizer.json is missing"));
+  EXPECT_THAT(load_error(R"({"model": {"voc)"), HasSubstr("tokenizer.json is damaged"));
+  EXPECT_THAT(load_error("{}"), HasSubstr("'model' not found"));
+  EXPECT_THAT(error_with(R"("model": {"vocab": {"a": 0}, "merges": ["a a"]})"),
+              HasSubstr("'aa', which is not in its vocabulary"));
+  EXPECT_THAT(error_with(R"("added_tokens": [{"id": 4294967296, "content": "b"}])"),
+              HasSubstr("4294967296 is out of range"));
+  const std::string replace = R"("normalizer": {"type": "Replace", "content": "", "pattern": )";
+  EXPECT_THAT(error_with(replace + R"({"Regex": "(a"}})"), HasSubstr("'(a' is wrong"));
+  EXPECT_THAT(error_with(replace + R"({"Regex": "a*"}})"), HasSubstr("can match an empty text"));
+}
+
+TEST(StreamDecoder, HoldsACharacterBackUntilItsLastByte) {
+  for (const char* kind : {"gpt2", "mistral"}) {
+    const Tokenizer tokenizer = load(kind);
+    const Ids ids = plain_ids(tokenizer, "\n𝄞");
+    const auto bytes = std::span(ids).last(4);
+
+    StreamDecoder decoder(tokenizer, plain_ids(tokenizer, "the"));
+    for (const int32_t id : bytes.first(3)) EXPECT_EQ(decoder.push(id), "");
+    EXPECT_EQ(decoder.push(bytes[3]), "𝄞");
+    EXPECT_EQ(decoder.finish(), "");
+
+    EXPECT_EQ(tokenizer.decode(std::span(ids).first(ids.size() - 1)), "\n\uFFFD");
+  }
+}
+
+TEST(StreamDecoder, KeepsALeadingSpaceOnlyAfterText) {
+  const Tokenizer tokenizer = load("llama2");
+  const Ids the = plain_ids(tokenizer, "the");
+  ASSERT_EQ(the.size(), 1);
+  EXPECT_EQ(StreamDecoder(tokenizer, tokenizer.encode("weft")).push(the[0]), " the");
+  EXPECT_EQ(StreamDecoder(tokenizer, tokenizer.encode("")).push(the[0]), "the");
+}
+
+}  // namespace
+}  // namespace weft
