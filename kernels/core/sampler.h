@@ -81,10 +81,15 @@ WEFT_ANY_DEVICE inline std::uint64_t random_bits(std::uint64_t state, std::uint6
   return bits ^ (bits >> 31);
 }
 
+// Hashing the seed first keeps neighbouring seeds from sharing positions.
+WEFT_ANY_DEVICE inline std::uint64_t noise_state(const SampleRow& settings) {
+  return random_bits(random_bits(settings.seed, 0), settings.position);
+}
+
 // Winners come from the upper tail, so that is the end mapped to 0, where floats are dense.
-WEFT_ANY_DEVICE inline float gumbel_noise(std::uint64_t bits) {
-  const float uniform =
-      (static_cast<float>(static_cast<std::uint32_t>(bits >> 32)) + 0.5F) * 0x1p-32F;
+WEFT_ANY_DEVICE inline float gumbel_noise(std::uint64_t state, int token) {
+  const auto bits = static_cast<std::uint32_t>(random_bits(state, token) >> 32);
+  const float uniform = (static_cast<float>(bits) + 0.5F) * 0x1p-32F;
   return -logf(-log1pf(-fminf(uniform, 1 - 0x1p-24F)));
 }
 
@@ -142,11 +147,10 @@ WEFT_ANY_DEVICE int draw(Row& row, const SampleRow& settings, int vocab, float p
     raise_floor(select_floor(row, by_logit, mass, target));
   }
 
-  // Hashing the seed first keeps neighbouring seeds from sharing positions.
-  const std::uint64_t state = random_bits(random_bits(settings.seed, 0), settings.position);
+  const std::uint64_t state = noise_state(settings);
   return token_of(row.max([=](int token, float logit) -> TokenKey {
     if (ordered(logit) < floor) return 0;
-    return key_of(token, finite_logit(scaled(logit) + gumbel_noise(random_bits(state, token))));
+    return key_of(token, finite_logit(scaled(logit) + gumbel_noise(state, token)));
   }));
 }
 

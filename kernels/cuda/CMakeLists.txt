@@ -1,9 +1,15 @@
 weft_library(kernels_cuda
   SOURCES
+    activation.cu
     attention/attention.cu
     attention/decode.cu
     attention/prefill.cu
     launcher.cc
+    lookup.cu
+    norm.cu
+    rotary.cu
+    row_layout.cc
+    sampling.cu
   PUBLIC weft::kernels_core CUDA::cudart_static CUDA::cublasLt
   PRIVATE CUTLASS::headers fmt::fmt)
 target_compile_options(weft_kernels_cuda PRIVATE

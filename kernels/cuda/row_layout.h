@@ -1,0 +1,37 @@
+// How the row-wise kernels spread one row over threads.
+#pragma once
+
+#include "weft/kernels/core/check.h"
+
+namespace weft::cuda {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr int kMaxBlockThreads = 1024;
+inline constexpr int kMaxRowBlocks = 8;  // The largest cluster that every Hopper GPU can run.
+inline constexpr int kPacketSize = 8;    // 16-bit elements in one 16-byte access.
+
+// Packets per thread that the kernels are compiled for.
+inline constexpr int kNormPackets = 2;
+inline constexpr int kActivateFewRowsPackets = 1;
+inline constexpr int kActivateManyRowsPackets = 4;
+
+// A cluster of blocks that holds one row.
+struct RowLayout {
+  int blocks = 1;
+  int threads = kWarpSize;  // Per block.
+  int packets = 1;          // Per thread.
+
+  int capacity() const { return blocks * threads * packets * kPacketSize; }
+};
+
+// The layouts of norms and samples fix the order of sums, so they ignore the number of rows. These
+// two refuse, through the checker, a row that no cluster holds in its registers.
+RowLayout norm_layout(const Checker& checker, int width);
+RowLayout activate_layout(const Checker& checker, int rows, int width, int sm_count);
+
+inline constexpr int kSampleThreads = 512;
+
+// Blocks that share the logits of one row.
+int sample_blocks(int vocab);
+
+}  // namespace weft::cuda

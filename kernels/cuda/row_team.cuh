@@ -1,0 +1,86 @@
+// The threads of one cluster, which share a row, and reductions among them.
+#pragma once
+
+#include <cooperative_groups.h>
+
+#include "weft/kernels/cuda/launch.cuh"
+#include "weft/kernels/cuda/row_layout.h"
+
+namespace weft::cuda {
+
+inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
+
+struct Sum {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return max(a, b);
+  }
+};
+
+// Over aligned runs of `lanes` lanes, a power of two. All lanes of a run get the same bits.
+template <typename T, typename Combine>
+__device__ T reduce_lanes(T value, Combine combine, int lanes = kWarpSize) {
+#pragma unroll
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+    if (distance < lanes) value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+inline Grid grid_of(const RowLayout& layout, int rows) {
+  return {.blocks = rows * layout.blocks, .threads = layout.threads, .cluster_size = layout.blocks};
+}
+
+// All threads of the cluster must make the same calls.
+class RowTeam {
+ public:
+  using Cluster = cooperative_groups::cluster_group;
+
+  // A block's shared memory may be written only once the block is known to run.
+  __device__ RowTeam() {
+    if (blocks() > 1) Cluster::sync();
+  }
+
+  __device__ static int row() { return __clusterIdx().x; }
+  __device__ static int blocks() { return Cluster::num_blocks(); }
+  __device__ static int block() { return Cluster::block_rank(); }
+  __device__ static int threads() { return blocks() * blockDim.x; }
+  __device__ static int thread() { return block() * blockDim.x + threadIdx.x; }
+
+  // In an order that depends on the layout alone. 0 must be neutral for `combine`.
+  template <typename T, typename Combine>
+  __device__ T reduce(T value, Combine combine) {
+    // Two sets of slots take turns, which spares a barrier between reading and the next writing.
+    __shared__ T slots[2][kMaxRowBlocks * kMaxBlockThreads / kWarpSize];
+    T* const by_warp = slots[turn_ ^= 1];
+    const int lane = threadIdx.x % kWarpSize;
+
+    value = reduce_lanes(value, combine);
+    T* const own = by_warp + thread() / kWarpSize;
+    if (blocks() == 1) {
+      if (lane == 0) *own = value;
+      __syncthreads();
+    } else {
+      if (lane < blocks()) *Cluster::map_shared_rank(own, lane) = value;
+      Cluster::sync();
+    }
+
+    T total = 0;
+#pragma unroll 1
+    for (int i = lane; i < threads() / kWarpSize; i += kWarpSize)
+      total = combine(total, by_warp[i]);
+    return reduce_lanes(total, combine);
+  }
+
+ private:
+  int turn_ = 0;
+};
+
+}  // namespace weft::cuda

@@ -1,0 +1,174 @@
+// A cluster takes one row, and keeps its logits in shared memory through all passes.
+#include <cuda_pipeline_primitives.h>
+
+#include "weft/kernels/core/sampler.h"
+#include "weft/kernels/cuda/ops.h"
+#include "weft/kernels/cuda/row_team.cuh"
+
+namespace weft::cuda {
+namespace {
+
+using sampler::kBins;
+using sampler::TokenKey;
+using Cluster = RowTeam::Cluster;
+
+// An upper bound for the shared memory that the kernel declares statically.
+constexpr int kStaticSharedBytes = 12 << 10;
+
+struct Tallies {
+  // Two take turns, because other blocks may still read the last one.
+  alignas(16) std::uint32_t histograms[2][kBins];
+  sampler::Bin found;
+  int listed;
+};
+
+// The Row of sampler.h.
+class LogitRow {
+ public:
+  // `memory` has room for max_top_logprobs keys and then `tokens_per_block` logits.
+  __device__ LogitRow(const SampleTokens& op, int tokens_per_block, Tallies& tallies,
+                      TokenKey* memory)
+      : tallies_(tallies),
+        keys_(memory),
+        logits_(reinterpret_cast<float*>(memory + op.max_top_logprobs)),
+        first_(RowTeam::block() * tokens_per_block),
+        count_(min(tokens_per_block, op.vocab - first_)) {
+    if (threadIdx.x == 0) tallies_.listed = 0;
+  }
+
+  __device__ void load(const SampleTokens& op) {
+    for (int done = 0; done < count_;) {
+      const float* shard = sampler::logit_address(op, RowTeam::row(), first_ + done);
+      const int run = min(count_ - done, op.logits.cols - (first_ + done) % op.logits.cols);
+      for (int i = threadIdx.x; i < run; i += kSampleThreads) {
+        __pipeline_memcpy_async(logits_ + done + i, shard + i, sizeof(float));
+      }
+      done += run;
+    }
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+    __syncthreads();
+    replace([](int, float logit) { return sampler::finite_logit(logit); });
+  }
+
+  __device__ void replace(auto f) {
+    each([&](int token, float& logit) { logit = f(token, logit); });
+  }
+
+  __device__ TokenKey max(auto f) { return reduce<TokenKey>(f, Max()); }
+  __device__ float sum(auto f) { return reduce<float>(f, Sum()); }
+
+  __device__ sampler::Bin find_bin(auto f, std::uint32_t target) {
+    std::uint32_t* const histogram = tallies_.histograms[turn_ ^= 1];
+    if (threadIdx.x < kBins) histogram[threadIdx.x] = 0;
+    __syncthreads();
+    each([&](int token, float logit) {
+      const sampler::Vote vote = f(token, logit);
+      if (vote.weight > 0) atomicAdd(&histogram[vote.bin], vote.weight);
+    });
+    Cluster::sync();
+    if (threadIdx.x < kWarpSize) search(histogram, target);
+    __syncthreads();
+    return tallies_.found;
+  }
+
+  __device__ void list(TokenKey floor, auto emit) {
+    each([&](int token, float logit) {
+      const TokenKey key = sampler::key_of(token, logit);
+      if (key < floor) return;
+      const int place = atomicAdd(Cluster::map_shared_rank(&tallies_.listed, 0), 1);
+      Cluster::map_shared_rank(keys_, 0)[place] = key;
+    });
+    Cluster::sync();
+    // Keys are distinct, so counting the higher ones undoes the order of arrival.
+    for (int i = threadIdx.x; i < tallies_.listed; i += kSampleThreads) {
+      int place = 0;
+      for (int other = 0; other < tallies_.listed; ++other) place += keys_[other] > keys_[i];
+      emit(place, keys_[i]);
+    }
+  }
+
+  __device__ static bool leads() { return RowTeam::thread() == 0; }
+
+ private:
+  // A logit always goes to the same thread, so passes need no barrier between them.
+  __device__ void each(auto f) {
+#pragma unroll 4
+    for (int i = threadIdx.x; i < count_; i += kSampleThreads) f(first_ + i, logits_[i]);
+  }
+
+  template <typename T>
+  __device__ T reduce(auto f, auto combine) {
+    T total = 0;
+    each([&](int token, float logit) { total = combine(total, f(token, logit)); });
+    return team_.reduce(total, combine);
+  }
+
+  // One warp adds up the histograms of all blocks. Lane 0 has the lowest bins.
+  __device__ void search(std::uint32_t* histogram, std::uint32_t target) {
+    constexpr int kBinsPerLane = kBins / kWarpSize;
+    struct alignas(16) Weights {
+      std::uint32_t of[kBinsPerLane];
+    };
+    const int lane = threadIdx.x;
+    Weights weights{};
+    std::uint32_t own = 0;
+#pragma unroll 4
+    for (int block = 0; block < RowTeam::blocks(); ++block) {
+      const Weights part =
+          reinterpret_cast<const Weights*>(Cluster::map_shared_rank(histogram, block))[lane];
+      for (int i = 0; i < kBinsPerLane; ++i) weights.of[i] += part.of[i];
+    }
+    for (const std::uint32_t weight : weights.of) own += weight;
+
+    std::uint32_t from_here_up = own;
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const std::uint32_t higher = __shfl_down_sync(kAllLanes, from_here_up, distance);
+      if (lane + distance < kWarpSize) from_here_up += higher;
+    }
+    std::uint32_t above = from_here_up - own;
+    for (int i = kBinsPerLane - 1; i >= 0; --i) {
+      const int bin = lane * kBinsPerLane + i;
+      if (above < target && (above + weights.of[i] >= target || bin == 0)) {
+        tallies_.found = {.index = bin, .weight = weights.of[i], .weight_above = above};
+      }
+      above += weights.of[i];
+    }
+  }
+
+  RowTeam team_;
+  Tallies& tallies_;
+  TokenKey* keys_;
+  float* logits_;
+  int first_;  // This block's tokens.
+  int count_;
+  int turn_ = 0;
+};
+
+// No block leaves while another reads its histogram: a list() or a max() follows every find_bin().
+__global__ __launch_bounds__(kSampleThreads, 2) void sample_tokens(const SampleTokens op,
+                                                                   int tokens_per_block) {
+  __shared__ Tallies tallies;
+  extern __shared__ TokenKey memory[];
+  admit_next_kernel();
+  LogitRow row(op, tokens_per_block, tallies, memory);
+  await_previous_kernel();
+  row.load(op);
+  sampler::sample(row, op, RowTeam::row());
+}
+
+}  // namespace
+
+void run(const SampleTokens& op, Launcher& launcher) {
+  if (op.rows == 0) return;
+  const int blocks = sample_blocks(op.vocab);
+  const int tokens_per_block = ceil_div(op.vocab, blocks);
+  Grid grid = grid_of({.blocks = blocks, .threads = kSampleThreads}, op.rows);
+  grid.shared_bytes = op.max_top_logprobs * sizeof(TokenKey) + tokens_per_block * sizeof(float);
+  Checker("SampleTokens")
+      .that(grid.shared_bytes + kStaticSharedBytes <= launcher.limits().shared_bytes_per_block,
+            "the vocabulary does not fit the shared memory of a cluster (about 400,000 tokens)");
+  launch("launching SampleTokens", sample_tokens, grid, launcher, op, tokens_per_block);
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,131 @@
+#include "row_op_test.h"
+
+namespace weft::test {
+namespace {
+
+class AddNormTest : public RowOpTest {
+ protected:
+  AddNorm::Output output(NormKind kind, const Matrix& like, DType dtype) {
+    return {random_norm(kind, like.dtype, like.cols),
+            poisoned_rows(dtype, like.rows, like.cols, kPadding)};
+  }
+
+  // Updates the residual in place.
+  AddNorm plain(NormKind kind, DType dtype, DType out, int rows, int width) {
+    const Matrix residual = normal_matrix(dtype, rows, width, 1, kPadding);
+    return {.branch = normal_matrix(dtype, rows, width, 1, 2 * kPadding),
+            .residual_in = residual,
+            .residual = residual,
+            .outputs = {output(kind, residual, out)},
+            .output_count = 1};
+  }
+
+  void expect_correct(const AddNorm& op) {
+    std::vector<double> sum = read(op.branch);
+    add(sum, op.bias);
+    sum = normalized(sum, op.branch_norm);
+    add(sum, op.residual_in);
+
+    stream().launch(op);
+    expect_rows({op.residual}, sum);
+    expect_padding_untouched(op.residual);
+    for (const AddNorm::Output& out : std::span(op.outputs).first(op.output_count)) {
+      expect_rows(out.rows, normalized(read(op.residual), out.norm));
+      expect_padding_untouched(out.rows.values);
+    }
+  }
+};
+
+TEST_F(AddNormTest, EachKindMatchesItsDefinition) {
+  for (const DType dtype : float_dtypes()) {
+    for (const NormKind kind : {NormKind::kNone, NormKind::kRms, NormKind::kLayer}) {
+      for (const DType out : {dtype, DType::kI8}) {
+        SCOPED_TRACE(testing::Message() << name_of(dtype) << " to " << name_of(out) << ", kind "
+                                        << static_cast<int>(kind));
+        expect_correct(plain(kind, dtype, out, 5, 592));
+      }
+    }
+  }
+}
+
+TEST_F(AddNormTest, TakesAnyShape) {
+  const std::pair<int, int> shapes[] = {{1, 16},    {1, 4096},  {300, 256}, {3, 5136},
+                                        {2, 16384}, {2, 18432}, {0, 64}};
+  for (const auto& [rows, width] : shapes) {
+    SCOPED_TRACE(testing::Message() << rows << " x " << width);
+    expect_correct(plain(NormKind::kLayer, DType::kBF16, DType::kI8, rows, width));
+  }
+}
+
+TEST_F(AddNormTest, AppliesBiasBranchNormAndTwoOutputs) {
+  for (const DType dtype : float_dtypes()) {
+    AddNorm op = plain(NormKind::kRms, dtype, DType::kI8, 4, 1040);
+    op.bias = normal_matrix(dtype, 1, 1040);
+    op.branch_norm = random_norm(NormKind::kRms, dtype, 1040);
+    op.residual = poisoned_matrix(dtype, 4, 1040, kPadding);
+    op.outputs[1] = output(NormKind::kLayer, op.branch, dtype);
+    op.output_count = 2;
+    expect_correct(op);
+  }
+}
+
+TEST_F(AddNormTest, StartsTheResidualWhenThereIsNone) {
+  AddNorm op = plain(NormKind::kRms, DType::kF16, DType::kF16, 3, 64);
+  op.residual_in = {};
+  expect_correct(op);
+}
+
+TEST_F(AddNormTest, LayerNormSurvivesALargeMean) {
+  // Mean 1024 and deviation 1: the mean of squares less the squared mean would lose every digit.
+  std::vector<float> values(512);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = i % 2 == 0 ? 1023 : 1025;
+  AddNorm op = plain(NormKind::kLayer, DType::kF16, DType::kF16, 1, 512);
+  op.branch = matrix_of(values, DType::kF16, 1, 512);
+  op.residual_in = {};
+  expect_correct(op);
+}
+
+TEST_F(AddNormTest, ANormalizedResidualIsTheFirstOutputUnquantized) {
+  AddNorm op = plain(NormKind::kLayer, DType::kBF16, DType::kI8, 3, 96);
+  op.residual_in = {};
+  op.normalized_residual = true;
+  op.outputs[1] = output(NormKind::kRms, op.branch, DType::kBF16);
+  op.output_count = 2;
+  stream().launch(op);
+  const std::vector<double> first = normalized(read(op.branch), op.outputs[0].norm);
+  expect_rows({op.residual}, first);
+  expect_rows(op.outputs[0].rows, first);
+  expect_rows(op.outputs[1].rows, normalized(read(op.branch), op.outputs[1].norm));
+}
+
+TEST_F(AddNormTest, ARowDoesNotDependOnItsBatch) {
+  AddNorm op = plain(NormKind::kRms, DType::kBF16, DType::kI8, 150, 2048);
+  op.residual_in = {};
+  stream().launch(op);
+  const Range last{149, 150};
+  const std::vector<double> in_batch = read(op.outputs[0].rows.slice(last));
+
+  op.branch = op.branch.slice_rows(last);
+  op.residual = op.residual.slice_rows(last);
+  op.outputs[0].rows = poisoned_rows(DType::kI8, 1, 2048);
+  stream().launch(op);
+  EXPECT_EQ(read(op.outputs[0].rows), in_batch);
+}
+
+TEST_F(AddNormTest, RefusesMismatchedOperands) {
+  const auto refusal_with = [&](auto change) {
+    AddNorm op = plain(NormKind::kRms, DType::kBF16, DType::kI8, 2, 32);
+    change(op);
+    return refusal(op);
+  };
+  EXPECT_THAT(refusal_with([](AddNorm& op) { op.output_count = 0; }), HasSubstr("output_count"));
+  EXPECT_THAT(refusal_with([](AddNorm& op) { op.residual.rows = 1; }), HasSubstr("residual is"));
+  EXPECT_THAT(refusal_with([](AddNorm& op) { op.bias = op.branch; }), HasSubstr("bias is"));
+  EXPECT_THAT(refusal_with([](AddNorm& op) { op.branch_norm.kind = NormKind::kRms; }),
+              HasSubstr("branch_norm.weight"));
+  EXPECT_THAT(refusal_with([](AddNorm& op) { op.outputs[0].norm.epsilon = -1; }),
+              HasSubstr("epsilon"));
+}
+
+}  // namespace
+}  // namespace weft::test
