@@ -1,1 +1,4 @@
-weft_library(overlap PUBLIC weft::backend weft::step)
+weft_library(overlap
+  SOURCES driver.cc plan.cc seam.cc
+  PUBLIC weft::stage weft::step
+  PRIVATE fmt::fmt)

@@ -1,0 +1,194 @@
+#include "weft/engine/executor/executor.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+#include <limits>
+#include <mutex>
+#include <numeric>
+#include <stdexcept>
+#include <utility>
+
+#include "weft/engine/executor/forward_pass.h"
+#include "weft/engine/executor/kv_pool.h"
+#include "weft/engine/executor/sampler.h"
+
+namespace weft {
+namespace {
+
+DType choose_dtype(const ExecutorOptions& options, const ModelSpec& spec, DeviceKind kind) {
+  const DType dtype = options.dtype.value_or(spec.dtype.value_or(DType::kF32));
+  if (dtype != DType::kF32 || kind == DeviceKind::kCpu) return dtype;
+  if (!options.dtype) return DType::kBF16;
+  throw std::invalid_argument(
+      "--dtype float32 runs on the CPU only\n  try --dtype bfloat16 or --device cpu");
+}
+
+StepLimits limits_of(const ExecutorOptions& options, const ModelSpec& spec) {
+  if (options.max_model_len > spec.max_positions) {
+    throw std::invalid_argument(
+        fmt::format("--max-model-len {} is more than the model's {} positions",
+                    options.max_model_len, spec.max_positions));
+  }
+  return {.slots = options.max_num_seqs,
+          .rows = options.max_num_batched_tokens,
+          .positions = options.max_model_len,
+          .vocab_size = spec.vocab_size,
+          .top_logprobs = options.max_logprobs};
+}
+
+Model load_shard(const ExecutorOptions& options, const ModelSpec& spec, Device& device,
+                 const Communicator& group) {
+  const DType dtype = choose_dtype(options, spec, device.info().kind);
+  const std::unique_ptr<TensorSource> source = options.load_format == LoadFormat::kDummy
+                                                   ? make_random_tensors(dtype)
+                                                   : open_safetensors(options.model_folder);
+  const bool int8 = options.quantization == Quantization::kInt8;
+  return load_model(spec, *source, device,
+                    {.rank = {group.rank(), group.size()},
+                     .dtype = dtype,
+                     .layer_format = int8 ? DType::kI8 : dtype});
+}
+
+}  // namespace
+
+class Executor::Impl {
+ public:
+  Impl(Device& device, Communicator& group, const ExecutorOptions& options, const ModelSpec& spec)
+      : device_(device),
+        on_gpu_(device.info().kind == DeviceKind::kCuda),
+        graphs_(options.graphs.value_or(on_gpu_)),
+        limits_(limits_of(options, spec)),
+        model_(load_shard(options, spec, device, group)),
+        kv_shape_{static_cast<int>(spec.layers.size()), model_.heads, model_.pipeline.dtype},
+        sampler_(device, limits_),
+        pass_(device, group, model_, limits_, options.overlap, sampler_.last_tokens()) {}
+
+  DType dtype() const { return model_.pipeline.dtype; }
+
+  int kv_blocks_that_fit(const KvBudget& budget) const {
+    constexpr std::size_t kAddressable = std::numeric_limits<std::int32_t>::max() / kKvBlockTokens;
+    const std::size_t useful =
+        static_cast<std::size_t>(limits_.slots) * ceil_div(limits_.positions, kKvBlockTokens);
+    const std::size_t bytes = kv_bytes_within(budget, device_.info().kind, device_.memory());
+    const std::size_t fit = kv_shape_.block_bytes() > 0 ? bytes / kv_shape_.block_bytes() : useful;
+    return static_cast<int>(std::min({fit, useful, kAddressable}));
+  }
+
+  void start(int kv_blocks) {
+    limits_.kv_blocks = kv_blocks;
+    slots_.emplace(limits_);
+    pass_.use_cache(kv_pool_.emplace(device_, kv_shape_, kv_blocks).layers());
+    warm_up();
+    if (graphs_) pass_.capture_graphs();
+  }
+
+  void forward(const Forward& step) {
+    if (!slots_) throw std::logic_error("a step came before start()");
+    if (unsampled_) throw std::invalid_argument("bad step: the one before it was not sampled");
+    if (const std::scoped_lock lock(mutex_); in_flight_.size() >= kMaxStepsInFlight) {
+      throw std::invalid_argument("bad step: too many are in flight");
+    }
+    slots_->apply(step);
+    unsampled_ = {step.id, Sampler::rows_for(step.spans, *slots_),
+                  pass_.enqueue(lay_out(step.spans, *slots_))};
+  }
+
+  void sample(const Sample& step) {
+    if (!unsampled_ || unsampled_->id != step.id) {
+      throw std::invalid_argument("bad step: its second half came without its first");
+    }
+    auto [id, rows, result] = *std::exchange(unsampled_, std::nullopt);
+    Sampler::Draw draw =
+        sampler_.enqueue(std::move(rows), step.masks, result.logits, result.rows, pass_.stream());
+    const std::scoped_lock lock(mutex_);
+    in_flight_.push_back({id, std::move(draw), result.execution});
+  }
+
+  StepResult collect() {
+    std::unique_lock lock(mutex_);
+    if (in_flight_.empty()) throw std::logic_error("no step is in flight");
+    const InFlight& step = in_flight_.front();
+    lock.unlock();
+    StepResult result{step.id, step.draw.collect(), step.execution};
+    lock.lock();
+    in_flight_.pop_front();
+    return result;
+  }
+
+ private:
+  struct Unsampled {
+    StepId id;
+    std::vector<SampleRow> rows;
+    ForwardPass::Result result;
+  };
+  struct InFlight {
+    StepId id;
+    Sampler::Draw draw;
+    Execution execution;
+  };
+
+  // Shows before the first request that every operator takes this model. On a GPU, kernels are
+  // loaded and NCCL connects at first use, and both depend on the size.
+  void warm_up() {
+    const int longest = std::min({limits_.rows, limits_.positions,
+                                  limits_.kv_blocks * kKvBlockTokens, on_gpu_ ? 1 << 16 : 2});
+    for (int tokens = longest; tokens > 0; tokens = tokens == 1 ? 0 : ceil_div(tokens, 8)) {
+      Span span{.tokens = std::vector<TokenId>(tokens),
+                .new_blocks = std::vector<BlockId>(ceil_div(tokens, kKvBlockTokens)),
+                .sample = true};
+      std::iota(span.new_blocks.begin(), span.new_blocks.end(), 0);
+      forward({.admissions = {{.slot = 0}}, .spans = {span}});
+      sample({});
+      collect();
+    }
+  }
+
+  Device& device_;
+  bool on_gpu_;
+  bool graphs_;
+  StepLimits limits_;
+  Model model_;
+  KvShape kv_shape_;
+  std::optional<KvPool> kv_pool_;
+  std::optional<SlotTable> slots_;
+  Sampler sampler_;
+  ForwardPass pass_;  // After all memory, because its streams finish their work as they end.
+  std::optional<Unsampled> unsampled_;
+
+  std::mutex mutex_;
+  std::deque<InFlight> in_flight_;
+};
+
+Executor::Executor(Device& device, Communicator& group, const ExecutorOptions& options)
+    : impl_(std::make_unique<Impl>(device, group, options, read_model_spec(options.model_folder))) {
+}
+
+Executor::~Executor() = default;
+
+DType Executor::dtype() const {
+  return impl_->dtype();
+}
+
+int Executor::kv_blocks_that_fit(const KvBudget& budget) const {
+  return impl_->kv_blocks_that_fit(budget);
+}
+
+void Executor::start(int kv_blocks) {
+  impl_->start(kv_blocks);
+}
+
+void Executor::forward(const Forward& step) {
+  impl_->forward(step);
+}
+
+void Executor::sample(const Sample& step) {
+  impl_->sample(step);
+}
+
+StepResult Executor::collect() {
+  return impl_->collect();
+}
+
+}  // namespace weft

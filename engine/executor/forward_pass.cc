@@ -1,0 +1,104 @@
+#include "weft/engine/executor/forward_pass.h"
+
+#include <algorithm>
+
+namespace weft {
+namespace {
+
+std::size_t mailbox_bytes(const StepLimits& limits) {
+  const std::size_t blocks_per_slot = ceil_div(limits.positions, kKvBlockTokens);
+  return 4 * Mailbox::bytes_for<std::int32_t>(limits.rows) +
+         Mailbox::bytes_for<Segment>(limits.slots + kMaxChunks) +
+         Mailbox::bytes_for<BlockId>(limits.slots * blocks_per_slot);
+}
+
+// 1, 2, 4, 8, then steps of 8 rows or an eighth: few graphs, and little work spent on padding.
+int next_graph_rows(int rows) {
+  return rows < 8 ? 2 * rows : rows + round_up(rows / 8, 8);
+}
+
+}  // namespace
+
+ForwardPass::ForwardPass(Device& device, Communicator& group, const Model& model,
+                         const StepLimits& limits, const OverlapOptions& overlap,
+                         const std::int32_t* last_tokens)
+    : device_(device),
+      group_(group),
+      model_(model),
+      max_logit_rows_(std::min(limits.slots, limits.rows)),
+      last_tokens_(last_tokens),
+      mailbox_(device, mailbox_bytes(limits)),
+      head_inputs_(device,
+                   Arena::bytes_for(model.pipeline.dtype, max_logit_rows_, model.pipeline.width)),
+      logits_(device.allocate(
+          Arena::bytes_for(DType::kF32, group.size() * max_logit_rows_, model.head.outputs()))),
+      driver_(device, group, model.pipeline, limits.rows, overlap) {}
+
+void ForwardPass::capture_graphs() {
+  for (int rows = 1; !graphs_.contains(max_logit_rows_); rows = next_graph_rows(rows)) {
+    StepLayout layout;
+    layout.pad_to(std::min(rows, max_logit_rows_));
+    const Placed step = place(layout);
+    mailbox_.discard();
+    graphs_[layout.rows()] = device_.capture(stream(), [this, step] { launch(step); });
+  }
+}
+
+ForwardPass::Result ForwardPass::enqueue(StepLayout layout) {
+  const bool decode_only = std::ssize(layout.logit_rows) == layout.rows();
+  const auto graph = decode_only ? graphs_.lower_bound(layout.rows()) : graphs_.end();
+  const bool replayed = graph != graphs_.end();
+  if (replayed) layout.pad_to(graph->first);
+
+  const Placed step = place(layout);
+  mailbox_.send(stream());
+  replayed ? graph->second->replay() : launch(step);
+  return {logits(step.logit_count),
+          step.logit_count,
+          {step.plan.schedule, static_cast<int>(step.plan.cuts.size()), replayed}};
+}
+
+ForwardPass::Placed ForwardPass::place(const StepLayout& layout) {
+  Placed step{.plan = driver_.plan(layout.rows()),
+              .logit_rows = mailbox_.put(layout.logit_rows),
+              .logit_count = static_cast<int>(layout.logit_rows.size())};
+  const std::int32_t* tokens = mailbox_.put(layout.tokens);
+  const std::int32_t* positions = mailbox_.put(layout.positions);
+  const std::int32_t* cache_slots = mailbox_.put(layout.cache_slots);
+  for (const Range chunk : step.plan.chunks()) {
+    const std::vector<Segment> segments = layout.segments_in(chunk);
+    const auto first_long = std::ranges::find_if(segments, [](auto& s) { return s.rows > 1; });
+    step.batches.push_back(
+        {.rows = chunk.size(),
+         .tokens = tokens + chunk.begin,
+         .last_tokens = last_tokens_,
+         .positions = positions + chunk.begin,
+         .cache_slots = cache_slots + chunk.begin,
+         .segments = {.segments = mailbox_.put(segments),
+                      .count = static_cast<int>(segments.size()),
+                      .decode_count = static_cast<int>(first_long - segments.begin())},
+         .caches = caches_});
+  }
+  // Last, because it is the one array whose size differs between steps that share a graph.
+  const std::int32_t* block_table = mailbox_.put(layout.block_table);
+  for (Batch& batch : step.batches) batch.segments.block_table = block_table;
+  return step;
+}
+
+void ForwardPass::launch(const Placed& step) {
+  const Matrix hidden = driver_.run(step.plan, step.batches).front().values;
+  const int rows = step.logit_count;
+  if (rows == 0) return;
+  head_inputs_.reset();
+  const Matrix picked = head_inputs_.matrix(hidden.dtype, rows, hidden.cols);
+  stream().launch(GatherRows{.x = hidden, .indices = step.logit_rows, .out = picked});
+  const Range own{group_.rank() * rows, (group_.rank() + 1) * rows};
+  model_.head.apply({picked}, logits(rows).slice_rows(own), stream());
+  group_.all_gather(logits(rows), stream());
+}
+
+Matrix ForwardPass::logits(int rows) const {
+  return Matrix::dense(logits_.get(), DType::kF32, group_.size() * rows, model_.head.outputs());
+}
+
+}  // namespace weft

@@ -1,0 +1,59 @@
+// The first half of a step: from its rows to the logits of the whole vocabulary, on every rank.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "weft/engine/executor/layout.h"
+#include "weft/engine/executor/mailbox.h"
+#include "weft/engine/model/model.h"
+#include "weft/engine/overlap/driver.h"
+
+namespace weft {
+
+class ForwardPass {
+ public:
+  struct Result {
+    Matrix logits;  // As SampleTokens reads them.
+    int rows = 0;   // One per sampling span, and then padding.
+    Execution execution;
+  };
+
+  // `last_tokens` is where the sampler leaves each slot's token.
+  ForwardPass(Device& device, Communicator& group, const Model& model, const StepLimits& limits,
+              const OverlapOptions& overlap, const std::int32_t* last_tokens);
+
+  Stream& stream() { return driver_.stream(); }
+  void use_cache(std::span<const KvCache> layers) { caches_ = layers; }
+  // From then on, a step in which every span decodes one token is padded and replays a graph.
+  void capture_graphs();
+
+  Result enqueue(StepLayout layout);
+
+ private:
+  // A layout whose arrays have their places on the device.
+  struct Placed {
+    Plan plan;
+    std::vector<Batch> batches;
+    const std::int32_t* logit_rows = nullptr;
+    int logit_count = 0;
+  };
+
+  Placed place(const StepLayout& layout);
+  void launch(const Placed& step);
+  Matrix logits(int rows) const;
+
+  Device& device_;
+  Communicator& group_;
+  const Model& model_;
+  int max_logit_rows_;
+  const std::int32_t* last_tokens_;
+  std::span<const KvCache> caches_;
+  Mailbox mailbox_;
+  Arena head_inputs_;
+  Buffer logits_;
+  Driver driver_;
+  std::map<int, std::unique_ptr<Graph>> graphs_;  // By padded rows, which fix the plan too.
+};
+
+}  // namespace weft

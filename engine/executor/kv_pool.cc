@@ -1,0 +1,30 @@
+#include "weft/engine/executor/kv_pool.h"
+
+#include <algorithm>
+
+namespace weft {
+
+std::size_t kv_bytes_within(const KvBudget& budget, DeviceKind kind, const MemoryUse& memory) {
+  constexpr std::size_t kCpuBytes = std::size_t{4} << 30;
+  // An allowance for what a GPU rank holds outside its own buffers: its context, the kernels' code,
+  // NCCL's buffers and the graphs.
+  constexpr double kReserveBytes = 1.5 * (1 << 30);
+  if (budget.bytes) return *budget.bytes;
+  if (kind == DeviceKind::kCpu) return std::min(kCpuBytes, memory.total_bytes / 4);
+  const double allowed =
+      budget.gpu_memory_utilization * memory.total_bytes / budget.ranks_on_device -
+      memory.allocated_bytes;
+  const double free = static_cast<double>(memory.free_bytes) / budget.ranks_on_device;
+  return static_cast<std::size_t>(std::max(std::min(allowed, free) - kReserveBytes, 0.0));
+}
+
+KvPool::KvPool(Device& device, const KvShape& shape, int blocks)
+    : memory_(device.allocate(shape.block_bytes() * blocks)) {
+  const std::size_t array_bytes = shape.block_bytes() / (2 * shape.layers) * blocks;
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    std::byte* keys = memory_.get() + 2 * layer * array_bytes;
+    layers_.push_back({keys, keys + array_bytes, shape.dtype, blocks});
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,19 @@
+// The model families. Each turns its config.json into a ModelSpec and has a row in spec.cc.
+#pragma once
+
+#include "weft/engine/model/spec.h"
+#include "weft/engine/weights/config.h"
+
+namespace weft::families {
+
+ModelSpec gpt2(const Config& config);
+ModelSpec llama(const Config& config);
+ModelSpec mistral(const Config& config);
+ModelSpec qwen2(const Config& config);
+ModelSpec qwen3(const Config& config);
+
+// Readers of what families have in common.
+Activation read_activation(const Config& config, const std::string& key, const char* fallback);
+std::vector<float> read_rotary_frequencies(const Config& config, int head_size);
+
+}  // namespace weft::families

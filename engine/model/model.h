@@ -1,0 +1,32 @@
+// One rank's shard of a model, loaded: a list of stages, and the head that follows them.
+#pragma once
+
+#include <vector>
+
+#include "weft/engine/model/linear.h"
+#include "weft/engine/model/spec.h"
+#include "weft/engine/stage/stage.h"
+#include "weft/engine/weights/sharding.h"
+#include "weft/engine/weights/tensor_source.h"
+
+namespace weft {
+
+struct Model {
+  std::vector<Arena> memory;  // Holds the weights.
+  Pipeline pipeline;          // Its last seam has one output: what the head reads.
+  Linear head;                // This rank's padded share of the vocabulary.
+  HeadMap heads;
+};
+
+struct LoadOptions {
+  Rank rank;
+  DType dtype = DType::kBF16;
+  // Of the layers' weights and of their inputs: `dtype` or int8. The embedding and head stay
+  // floats.
+  DType layer_format = DType::kBF16;
+};
+
+Model load_model(const ModelSpec& spec, TensorSource& source, Device& device,
+                 const LoadOptions& options);
+
+}  // namespace weft

@@ -1,0 +1,71 @@
+#include "weft/engine/model/stages.h"
+
+namespace weft {
+namespace {
+
+// function(x) * up, in the format that `next` reads.
+Rows activate_for(const Linear& next, Activation function, const Matrix& x, const Matrix& up,
+                  const Context& ctx) {
+  const Rows out = ctx.arena.rows(next.input_format(), x.rows, x.cols);
+  ctx.stream.launch(Activate{.function = function, .x = x, .up = up, .out = out});
+  return out;
+}
+
+}  // namespace
+
+Tail EmbeddingStage::run(const Chunk& chunk, const Context& /*ctx*/) const {
+  return [this, batch = chunk.batch](Range rows, const Matrix& partial, const Context& ctx) {
+    ctx.stream.launch(Embed{.tokens = batch.tokens + rows.begin,
+                            .last_tokens = batch.last_tokens,
+                            .positions = batch.positions + rows.begin,
+                            .token_table = tokens_,
+                            .position_table = positions_,
+                            .out = partial});
+  };
+}
+
+Tail AttentionStage::run(const Chunk& chunk, const Context& ctx) const {
+  const Batch& batch = chunk.batch;
+  const KvCache& cache = batch.caches[parts_.layer];
+  const Matrix qkv = parts_.qkv.apply(chunk.inputs.front(), parts_.dtype, ctx);
+  ctx.stream.launch(RotateAndCache{.qkv = qkv,
+                                   .heads = parts_.heads,
+                                   .query_norm = parts_.query_norm,
+                                   .key_norm = parts_.key_norm,
+                                   .rotary = parts_.rotary,
+                                   .positions = batch.positions,
+                                   .cache_slots = batch.cache_slots,
+                                   .cache = cache});
+  const Matrix mixed = ctx.arena.matrix(parts_.dtype, batch.rows, parts_.out.inputs());
+  ctx.stream.launch(Attention{.queries = qkv.slice_cols({0, mixed.cols}),
+                              .heads = parts_.heads,
+                              .cache = cache,
+                              .batch = batch.segments,
+                              .scale = parts_.spec.attention_scale,
+                              .window = parts_.spec.window,
+                              .out = mixed});
+  if (parts_.out.input_format() == mixed.dtype) return parts_.out.deferred({mixed});
+  // A token's scale spans all its heads, which no one block of the attention kernel sees.
+  return parts_.out.deferred(activate_for(parts_.out, Activation::kIdentity, mixed, {}, ctx));
+}
+
+std::size_t AttentionStage::scratch_bytes(int rows) const {
+  return Arena::bytes_for(parts_.dtype, rows, parts_.qkv.outputs()) +
+         Arena::bytes_for(parts_.dtype, rows, parts_.out.inputs()) +
+         Arena::bytes_for(parts_.out.input_format(), rows, parts_.out.inputs());
+}
+
+Tail MlpStage::run(const Chunk& chunk, const Context& ctx) const {
+  const int width = parts_.down.inputs();
+  const Matrix both = parts_.up.apply(chunk.inputs.front(), parts_.dtype, ctx);
+  const Matrix up = parts_.gated ? both.slice_cols({width, 2 * width}) : Matrix{};
+  return parts_.down.deferred(
+      activate_for(parts_.down, parts_.activation, both.slice_cols({0, width}), up, ctx));
+}
+
+std::size_t MlpStage::scratch_bytes(int rows) const {
+  return Arena::bytes_for(parts_.dtype, rows, parts_.up.outputs()) +
+         Arena::bytes_for(parts_.down.input_format(), rows, parts_.down.inputs());
+}
+
+}  // namespace weft

@@ -1,0 +1,67 @@
+// The stages that models are made of. Each says what it computes and nothing about when.
+#pragma once
+
+#include "weft/engine/model/linear.h"
+#include "weft/engine/model/spec.h"
+#include "weft/engine/stage/stage.h"
+
+namespace weft {
+
+// Both tables are dealt out by rows, so the reduction adds each token and each position once.
+class EmbeddingStage final : public Stage {
+ public:
+  EmbeddingStage(const TableShard& tokens, const TableShard& positions)
+      : tokens_(tokens), positions_(positions) {}
+
+  Tail run(const Chunk& chunk, const Context& ctx) const override;
+  std::size_t scratch_bytes(int /*rows*/) const override { return 0; }
+
+ private:
+  TableShard tokens_;
+  TableShard positions_;
+};
+
+class AttentionStage final : public Stage {
+ public:
+  struct Parts {
+    DType dtype = DType::kBF16;
+    int layer = 0;
+    LayerSpec spec;
+    HeadMap heads;
+    Linear qkv;
+    Norm query_norm;
+    Norm key_norm;
+    Rotary rotary;
+    Linear out;
+  };
+
+  explicit AttentionStage(const Parts& parts) : parts_(parts) {}
+
+  Tail run(const Chunk& chunk, const Context& ctx) const override;
+  std::size_t scratch_bytes(int rows) const override;
+  bool reads_earlier_rows() const override { return true; }
+
+ private:
+  Parts parts_;
+};
+
+class MlpStage final : public Stage {
+ public:
+  struct Parts {
+    DType dtype = DType::kBF16;
+    Activation activation = Activation::kSilu;
+    bool gated = true;
+    Linear up;  // With a gate: the gate's outputs, then its own.
+    Linear down;
+  };
+
+  explicit MlpStage(const Parts& parts) : parts_(parts) {}
+
+  Tail run(const Chunk& chunk, const Context& ctx) const override;
+  std::size_t scratch_bytes(int rows) const override;
+
+ private:
+  Parts parts_;
+};
+
+}  // namespace weft

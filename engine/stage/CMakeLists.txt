@@ -1,0 +1,1 @@
+weft_library(stage PUBLIC weft::backend)

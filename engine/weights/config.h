@@ -1,0 +1,50 @@
+// Typed access to a checkpoint's JSON files, with errors that name the file and the key.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weft {
+
+// A JSON object. Values are bool, int, double, std::string, or a vector of strings or of int64.
+class Config {
+ public:
+  static Config read(const std::filesystem::path& file);
+  // `origin` names the text in errors.
+  static Config parse(std::string_view text, const std::string& origin);
+
+  // Whether the key is there, even as null.
+  bool mentions(const std::string& key) const;
+  std::vector<std::string> keys() const;
+
+  // These take null for absent.
+  template <typename T>
+  std::optional<T> find(const std::string& key) const;
+  std::optional<Config> section(const std::string& key) const;
+  template <typename T>
+  T get(const std::string& key, std::optional<T> fallback = {}) const {
+    std::optional<T> value = find<T>(key);
+    if (!value && !fallback) refuse(key, "is missing");
+    return value ? *std::move(value) : *std::move(fallback);
+  }
+  // A count or a width, small enough that the product of two fits an int64.
+  int size(const std::string& key, std::optional<int> fallback = {}) const;
+  double positive(const std::string& key, std::optional<double> fallback = {}) const;
+
+  // Throws std::runtime_error: "FILE: KEY PROBLEM".
+  [[noreturn]] void refuse(const std::string& key, std::string_view problem) const;
+
+ private:
+  Config(std::shared_ptr<const nlohmann::json> object, std::string prefix);
+
+  std::shared_ptr<const nlohmann::json> object_;
+  std::string prefix_;
+};
+
+}  // namespace weft

@@ -1,0 +1,37 @@
+// Which part of a model a rank holds. Any rank count works: shares are uneven, and may be empty.
+#pragma once
+
+#include "weft/kernels/core/attention.h"
+#include "weft/kernels/core/matrix.h"
+
+namespace weft {
+
+struct Rank {
+  int index = 0;
+  int count = 1;
+};
+
+// A run of rows or columns, followed in memory by zeros up to `padded`.
+struct Share {
+  Range range;
+  int padded = range.size();
+
+  Share shifted(int offset) const { return {{range.begin + offset, range.end + offset}, padded}; }
+};
+
+struct HeadShare {
+  HeadMap map;
+  Share query;  // Columns of the projections.
+  Share key_value;
+};
+
+// Query heads are dealt out; a KV head goes to every rank that has one of its query heads.
+HeadShare share_heads(int query_heads, int kv_heads, int head_size, Rank rank);
+
+// MLP columns, in units of 128.
+Share share_columns(int width, Rank rank);
+
+// Padded to the same size on every rank, as the all-gather of the logits needs.
+Share share_vocabulary(int size, Rank rank);
+
+}  // namespace weft

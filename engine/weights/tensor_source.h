@@ -1,0 +1,50 @@
+// Where a model's tensors come from, and how a rank copies its part of one.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "weft/kernels/core/matrix.h"
+
+namespace weft {
+
+// A tensor as the model's config implies it.
+struct TensorSpec {
+  enum class Kind : std::uint8_t {
+    kMatrix,      // Stored as [rows, cols].
+    kTransposed,  // Stored as [cols, rows].
+    kBias,        // Stored as [rows]; cols is 1.
+    kGain,        // Likewise, and near 1: a norm's weight.
+  };
+
+  std::string name;
+  int rows = 0;
+  int cols = 1;
+  Kind kind = Kind::kMatrix;
+};
+
+class TensorSource {
+ public:
+  virtual ~TensorSource() = default;
+
+  virtual bool has(const std::string& name) const = 0;
+
+  // Copies a block of the tensor to host memory, converting it to the dtype of `to`. Reads nothing
+  // outside the block. Throws, naming the tensor, if it is missing or has another shape.
+  void read(const TensorSpec& tensor, Range rows, Range cols, const Matrix& to);
+
+ private:
+  // The tensor as it is stored, a vector as one column. Read-only, possibly unaligned, and valid
+  // until the next call.
+  virtual Matrix view(const TensorSpec& tensor) = 0;
+};
+
+// model.safetensors, or else the files that model.safetensors.index.json lists.
+std::unique_ptr<TensorSource> open_safetensors(const std::filesystem::path& folder);
+
+// Makes up any tensor from its name, normally distributed and the same on every rank.
+std::unique_ptr<TensorSource> make_random_tensors(DType dtype);
+
+}  // namespace weft
