@@ -1,0 +1,14 @@
+weft_library(commands
+  SOURCES command_line.cc config_file.cc model_length.cc serve.cc
+  PUBLIC weft::client_commands weft::hub weft::launcher weft::rpc
+  PRIVATE weft::model CLI11::CLI11 fmt::fmt spdlog::spdlog)
+# It runs once, and optimizing CLI11 takes long.
+set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(weft main.cc)
+target_link_libraries(weft PRIVATE weft::backend_cpu weft::commands weft::worker spdlog::spdlog)
+
+if(WEFT_CUDA)
+  add_executable(weft-worker-cuda cuda_worker_main.cc)
+  target_link_libraries(weft-worker-cuda PRIVATE weft::backend_cuda weft::worker)
+endif()

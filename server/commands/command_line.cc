@@ -1,0 +1,338 @@
+// The only file that includes CLI11, which is slow to compile.
+#include "weft/server/commands/command_line.h"
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <stdexcept>
+
+#include "weft/kernels/core/sampling.h"
+#include "weft/server/commands/config_file.h"
+#include "weft/server/common/version.h"
+
+namespace weft {
+namespace {
+
+constexpr const char* kServerGroup = "Server options";
+constexpr int kUnbounded = std::numeric_limits<int>::max();
+// Far above real use. They keep a slip of the finger from forking or allocating without end.
+constexpr int kMaxRanks = 256;
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxSeqs = 1 << 16;
+constexpr int kMaxStepTokens = 1 << 20;
+
+// Adds options to one command, each with its default in the help.
+class Flags {
+ public:
+  explicit Flags(CLI::App& command, const char* group = "Options")
+      : command_(command), group_(group) {}
+
+  template <typename T>
+  CLI::Option* value(const char* name, T& target, const char* help) const {
+    return command_.add_option(name, target, help)->group(group_)->capture_default_str();
+  }
+
+  CLI::Option* flag(const char* name, bool& target, const char* help) const {
+    return command_.add_flag(name, target, help)->group(group_);
+  }
+
+  template <typename T>
+  CLI::Option* integer(const char* name, T& target, int low, int high, const char* help) const {
+    return value(name, target, help)->check(CLI::Range(low, high).description(""));
+  }
+
+  // CLI::Range lets NaN through.
+  void fraction(const char* name, double& target, bool may_be_whole, const char* help) const {
+    value(name, target, help)->check([may_be_whole](const std::string& text) -> std::string {
+      const double share = std::strtod(text.c_str(), nullptr);
+      if (share > 0 && (share < 1 || (may_be_whole && share == 1))) return {};
+      return text + " is not between 0 and 1";
+    });
+  }
+
+  // The first choice is the default.
+  template <typename T>
+  void choice(const char* name, T& target, const std::vector<std::pair<std::string, T>>& choices,
+              const char* help) const {
+    std::vector<std::string> names;
+    names.reserve(choices.size());
+    for (const auto& choice : choices) names.push_back(choice.first);
+    const auto set = [&target, choices](const std::string& chosen) {
+      target = std::ranges::find(choices, chosen, &std::pair<std::string, T>::first)->second;
+    };
+    command_.add_option_function<std::string>(name, set, help)
+        ->group(group_)
+        ->check(CLI::IsMember(names))
+        ->default_str(names.front());
+  }
+
+ private:
+  CLI::App& command_;
+  const char* group_;
+};
+
+void add_device_flags(const Flags& add, PlacementOptions& placement) {
+  using enum DeviceChoice;
+  add.choice("--device", placement.device, {{"auto", kAuto}, {"cpu", kCpu}, {"cuda", kCuda}},
+             "auto is cuda where there is a GPU");
+  add.value("--gpus", placement.gpus, "The GPU of each rank, such as 0,1; 0,0 shares one card")
+      ->default_str("")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(0, kMaxRanks).description(""));
+  add.integer("--threads", placement.threads, 1, kMaxThreads,
+              "Threads of each CPU rank [default: cores / ranks]");
+}
+
+void add_overlap_flags(const Flags& add, OverlapOptions& overlap) {
+  using enum Schedule;
+  add.choice(
+      "--overlap", overlap.schedule,
+      {{"auto", std::nullopt}, {"off", kOff}, {"split", kSplit}, {"interleave", kInterleave}},
+      "How reductions are hidden behind computation");
+  add.integer("--overlap-chunks", overlap.chunks, 2, kMaxChunks, "Pieces that a step is cut into");
+  add.fraction("--overlap-split-ratio", overlap.split_ratio, /*may_be_whole=*/false,
+               "The first chunk's share of the rows [default: an even cut]");
+  add.integer("--overlap-min-tokens", overlap.min_tokens, 0, kUnbounded, "Smaller steps run uncut");
+  add.integer("--compute-streams", overlap.compute_streams, 1, kMaxChunks,
+              "Streams that the chunks are dealt to");
+  add.integer("--comm-sms", overlap.comm_sms, 0, 64,
+              "SMs kept for collectives; 0 leaves their number to NCCL");
+}
+
+void add_model_flags(const Flags& add, ServeOptions& options) {
+  using enum DType;
+  ExecutorOptions& executor = options.executor;
+  add.value("--revision", options.model.revision, "Branch, tag or commit on the hub");
+  add.value("--served-model-name", options.served_model_name, "The name that clients see");
+  add.choice("--dtype", executor.dtype,
+             {{"auto", std::nullopt}, {"bfloat16", kBF16}, {"float16", kF16}, {"float32", kF32}},
+             "Of weights and activations; float32 is for the CPU");
+  add.choice("--quantization", executor.quantization,
+             {{"auto", Quantization::kAuto}, {"int8", Quantization::kInt8}},
+             "int8 quantizes weights while loading, and activations per token");
+  add.choice("--load-format", executor.load_format,
+             {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}},
+             "dummy makes random weights from config.json alone");
+}
+
+void add_capacity_flags(const Flags& add, ServeOptions& options) {
+  add.integer("--max-model-len", options.max_model_len, 2, kUnbounded,
+              "Tokens of a prompt and its answer [default: the model's, if that fits]");
+  add.integer("--max-num-seqs", options.executor.max_num_seqs, 1, kMaxSeqs,
+              "Requests that run at once");
+  add.integer("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMaxStepTokens,
+              "Tokens of one step [default: 8192 on CUDA, 512 on the CPU]");
+  add.integer("--max-logprobs", options.executor.max_logprobs, 0, kMaxTopLogprobs,
+              "Alternatives that a request may ask for");
+  add.fraction("--gpu-memory-utilization", options.kv_budget.gpu_memory_utilization,
+               /*may_be_whole=*/true, "The share of each GPU's memory to use");
+  add.value("--kv-cache-memory-bytes", options.kv_budget.bytes,
+            "Each rank's KV cache, such as 8G [default: what is left on a GPU, 4G on the CPU]")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""));
+}
+
+void check_placement(const PlacementOptions& placement) {
+  if (placement.gpus.empty()) return;
+  if (placement.device == DeviceChoice::kCpu) {
+    throw std::invalid_argument("--gpus cannot go with --device cpu");
+  }
+  if (placement.ranks && *placement.ranks != std::ssize(placement.gpus)) {
+    throw std::invalid_argument("--gpus must name one GPU for each of the " +
+                                std::to_string(*placement.ranks) + " ranks");
+  }
+}
+
+// CLI11 has both of these sources, but reads files only for the top command, puts them above
+// variables, and from version 2.4 skips a variable with a wrong value.
+void set_if_unset(CLI::Option& option, const std::string& value, const std::string& source) {
+  if (option.count() > 0) return;
+  try {
+    option.add_result(value)->run_callback();
+  } catch (const CLI::Error& error) {
+    throw std::invalid_argument(source + ": " + error.what());
+  }
+}
+
+void read_variables(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    if (option == command.get_help_ptr() || option->get_lnames().empty()) continue;
+    for (const std::string& flag : option->get_lnames()) {
+      std::string name = "WEFT_" + flag;
+      for (char& letter : name) letter = letter == '-' ? '_' : std::toupper(letter);
+      const char* value = std::getenv(name.c_str());
+      if (value != nullptr && *value != '\0') set_if_unset(*option, value, name);
+    }
+  }
+}
+
+void read_config(CLI::App& command, const std::string& path) {
+  for (const auto& [key, value, line] : read_config_file(path)) {
+    const std::string source = path + ":" + std::to_string(line);
+    CLI::Option* option = command.get_option_no_throw("--" + key);
+    if (option == nullptr || key == "help" || key == "config") {
+      throw std::invalid_argument((source + ": unknown key ").append(key));
+    }
+    set_if_unset(*option, value, source);
+  }
+}
+
+// All commands write to the same members, since only one of them runs.
+class Parser {
+ public:
+  Parser() {
+    app_.set_version_flag("--version", std::string("weft ") + kVersion);
+    app_.require_subcommand(0, 1);
+    add_server_flags(*serve_, "MODEL,--model");
+    add_worker_flags();
+    add_generate_flags();
+    add_client_flags(*status_).flag("--json", status_options_.json, "Print JSON");
+    add_latency_flags();
+  }
+
+  CommandLine parse(std::span<const char* const> arguments) {
+    try {
+      app_.parse(static_cast<int>(arguments.size()), arguments.data());
+    } catch (const CLI::CallForHelp&) {
+      return {PrintCommand{app_.help()}};
+    } catch (const CLI::CallForVersion& version) {
+      return {PrintCommand{version.what() + std::string("\n")}};
+    } catch (const CLI::ParseError& error) {
+      throw std::invalid_argument(error.what());
+    }
+    if (*serve_) return {serve_command(), log_level_};
+    if (*worker_) return {worker_command(), log_level_};
+    if (*generate_) return {ClientCommand{server_for(*generate_), generate_options_}, log_level_};
+    if (*status_) return {ClientCommand{server_for(*status_), status_options_}, log_level_};
+    if (*latency_) return {ClientCommand{server_for(*latency_), latency_options_}, log_level_};
+    throw std::invalid_argument(*bench_ ? "weft bench needs a command: latency"
+                                        : "a command is needed, such as `weft serve MODEL`");
+  }
+
+ private:
+  void add_server_flags(CLI::App& command, const char* model_flag) {
+    const Flags add(command, kServerGroup);
+    add.value(model_flag, server_.model.name, "A folder, or a Hugging Face name such as ORG/NAME");
+    add.value("--config", config_path_, "A file of `flag: value` or `flag = value` lines");
+    add.value("--host", server_.api.host, "The address to listen on");
+    add.integer("--grpc-port", server_.api.port, 0, 65535, "0 picks a free port");
+    add.integer("--tensor-parallel-size,--tp", server_.placement.ranks, 1, kMaxRanks,
+                "Ranks [default: as many as --gpus names, or 1]");
+    add_device_flags(add, server_.placement);
+    add_model_flags(add, server_);
+    add_capacity_flags(add, server_);
+    add_overlap_flags(add, server_.executor.overlap);
+    add.flag("--enforce-eager", enforce_eager_, "Do not capture decode steps as graphs");
+    add.value("--log-level", log_level_, "The least that is logged")
+        ->check(CLI::IsMember(std::vector<std::string>{"debug", "info", "warning", "error"}));
+  }
+
+  void add_worker_flags() {
+    const Flags add(*worker_);
+    add.value("--join", worker_options_.join, "The front-end's socket, as unix:PATH");
+    add.integer("--rank", worker_options_.rank, 0, kMaxRanks - 1, "The rank to ask for");
+    add_device_flags(add, worker_options_.placement);
+  }
+
+  Flags add_client_flags(CLI::App& command) {
+    const Flags add(command);
+    add.value("--server", address_, "HOST:PORT of a running server");
+    return add;
+  }
+
+  void add_generate_flags() {
+    GenerateOptions& options = generate_options_;
+    const Flags add = add_client_flags(*generate_);
+    add.value("PROMPT", options.prompt, "The text to continue")->required();
+    add.integer("--max-tokens", options.max_tokens, 1, kUnbounded, "[default: as many as fit]");
+    add.value("--temperature", options.temperature, "0 is greedy [default: the model's]");
+    add.value("--top-k", options.top_k, "0 keeps all tokens [default: the model's]");
+    add.value("--top-p", options.top_p, "1 keeps all tokens [default: the model's]");
+    add.value("--seed", options.seed, "[default: random]");
+    add.value("--stop", options.stop, "End before this text; may be repeated")
+        ->default_str("")
+        ->allow_extra_args(false);
+    add.flag("--ignore-eos", options.ignore_eos, "Go on past end-of-sequence tokens");
+    add_server_flags(*generate_, "--model");
+  }
+
+  void add_latency_flags() {
+    LatencyOptions& options = latency_options_;
+    const Flags add = add_client_flags(*latency_);
+    add.integer("--input-len", options.input_len, 1, kUnbounded, "Tokens in each prompt");
+    add.integer("--output-len", options.output_len, 1, kUnbounded, "Tokens in each answer");
+    add.integer("--batch-size", options.batch_size, 1, kMaxSeqs, "Requests sent at once");
+    add.integer("--num-iters-warmup", options.num_iters_warmup, 0, kUnbounded, "Untimed batches");
+    add.integer("--num-iters", options.num_iters, 1, kUnbounded, "Timed batches");
+    add.flag("--json", options.json, "Print JSON");
+    add_server_flags(*latency_, "--model");
+  }
+
+  void read_other_sources(CLI::App& command) {
+    read_variables(command);
+    if (!config_path_.empty()) read_config(command, config_path_);
+    if (enforce_eager_) server_.executor.graphs = false;
+  }
+
+  ServeOptions serve_command() {
+    read_other_sources(*serve_);
+    if (server_.model.name.empty()) throw std::invalid_argument("weft serve needs a MODEL");
+    check_placement(server_.placement);
+    return server_;
+  }
+
+  WorkerCommand worker_command() {
+    if (worker_->count("--join") == 0) throw std::invalid_argument("weft worker needs --join");
+    if (!worker_options_.join.starts_with("unix:")) {
+      throw std::invalid_argument("--join takes unix:PATH, not " + worker_options_.join);
+    }
+    worker_options_.placement.ranks = 1;
+    check_placement(worker_options_.placement);
+    return worker_options_;
+  }
+
+  std::variant<std::string, ServeOptions> server_for(CLI::App& command) {
+    const std::vector<CLI::Option*> typed = command.get_options(
+        [](CLI::Option* option) { return option->get_group() == kServerGroup && *option; });
+    const bool typed_address = command.count("--server") > 0;
+    read_other_sources(command);
+    if (typed_address || server_.model.name.empty()) {
+      if (typed.empty()) return address_;
+      throw std::invalid_argument(typed.front()->get_name() +
+                                  " is for a private server, which needs --model and no --server");
+    }
+    check_placement(server_.placement);
+    if (command.count("--grpc-port") == 0) server_.api.port = 0;
+    return server_;
+  }
+
+  ServeOptions server_;
+  std::string config_path_;
+  bool enforce_eager_ = false;
+  std::string log_level_ = CommandLine{}.log_level;
+  WorkerCommand worker_options_;
+  std::string address_ = server_.api.host + ":" + std::to_string(server_.api.port);
+  GenerateOptions generate_options_;
+  StatusOptions status_options_;
+  LatencyOptions latency_options_;
+
+  CLI::App app_{"Serves a language model over any number of GPUs or CPU ranks.", "weft"};
+  CLI::App* serve_ = app_.add_subcommand("serve", "Serve a model over gRPC");
+  CLI::App* worker_ = app_.add_subcommand("worker", "Run one rank; `weft serve` starts these");
+  CLI::App* generate_ = app_.add_subcommand(
+      "generate", "Stream one answer from --server, or from a private server for --model");
+  CLI::App* status_ = app_.add_subcommand("status", "Show what a server runs and how busy it is");
+  CLI::App* bench_ = app_.add_subcommand("bench", "Measure speed");
+  CLI::App* latency_ = bench_->add_subcommand(
+      "latency", "Time prefill and decode on --server, or on a private server for --model");
+};
+
+}  // namespace
+
+CommandLine parse_command_line(std::span<const char* const> arguments) {
+  return Parser().parse(arguments);
+}
+
+}  // namespace weft

@@ -1,0 +1,76 @@
+// The `weft` program.
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include <cstdlib>
+#include <iostream>
+
+#include "weft/client/client.h"
+#include "weft/engine/backend/cpu/cpu_device.h"
+#include "weft/server/commands/command_line.h"
+#include "weft/server/worker/worker.h"
+
+namespace weft {
+namespace {
+
+constexpr int kWrongCommandLine = 2;
+
+void set_up_logging(const std::string& level) {
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("weft"));
+  spdlog::set_pattern("%H:%M:%S.%e %l: %v");
+  spdlog::set_level(spdlog::level::from_str(level));
+}
+
+void run(const PrintCommand& command) {
+  std::cout << command.text;
+}
+
+void run(const ServeOptions& options) {
+  serve(options);
+}
+
+void run(const WorkerCommand& command) {
+  // A named GPU is checked when it is opened, which spares each worker a search of its own.
+  const PlacementOptions& wanted = command.placement;
+  const Placement placement = wanted.gpus.empty()
+                                  ? place_ranks(wanted, inspect_machine(wanted.device))
+                                  : Placement{.gpus = wanted.gpus};
+  if (placement.on_cuda()) {
+    become(cuda_worker_program(command.join, placement.gpus.front(), command.rank));
+  }
+  const auto open_cpu = [&] { return make_cpu_device({.threads = placement.threads}); };
+  run_worker({command.join, command.rank, "cpu", open_cpu});
+}
+
+void run(const ClientCommand& command) {
+  const auto act_on = [&action = command.action](const std::string& address) {
+    const Client client(address);
+    if (const auto* generate = std::get_if<GenerateOptions>(&action)) {
+      run_generate(client, *generate, std::cout);
+    } else if (const auto* status = std::get_if<StatusOptions>(&action)) {
+      run_status(client, *status, std::cout);
+    } else {
+      run_bench_latency(client, std::get<LatencyOptions>(action), std::cout);
+    }
+  };
+  if (const auto* address = std::get_if<std::string>(&command.server)) return act_on(*address);
+  serve(std::get<ServeOptions>(command.server), act_on);
+}
+
+}  // namespace
+}  // namespace weft
+
+int main(int argc, char** argv) {
+  std::optional<weft::CommandLine> line;
+  try {
+    line = weft::parse_command_line({argv, argv + argc});
+    weft::set_up_logging(line->log_level);
+    std::visit([](const auto& command) { weft::run(command); }, line->command);
+    return EXIT_SUCCESS;
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << error.what() << '\n';
+    if (line) return EXIT_FAILURE;
+    std::cerr << "  --help lists the commands, and each command's flags\n";
+    return weft::kWrongCommandLine;
+  }
+}

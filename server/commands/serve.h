@@ -1,0 +1,33 @@
+// `weft serve`: a front-end and the workers that it starts, from start-up to shutdown.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "weft/engine/executor/options.h"
+#include "weft/engine/hub/hub.h"
+#include "weft/server/launcher/placement.h"
+#include "weft/server/rpc/api_server.h"
+
+namespace weft {
+
+struct ServeOptions {
+  ModelSource model{};
+  std::optional<std::string> served_model_name{};
+  ApiOptions api{};
+  PlacementOptions placement{};
+  // Its folder and the two limits below are filled in at start-up.
+  ExecutorOptions executor{.max_num_seqs = 256};
+  std::optional<int> max_model_len{};
+  std::optional<int> max_num_batched_tokens{};
+  KvBudget kv_budget{};
+};
+
+using ServerTask = std::function<void(const std::string& address)>;
+
+// Serves until SIGINT or SIGTERM or, given a task, until that returns. Throws if the server or the
+// task fails. No worker is left either way. Call it on the main thread.
+void serve(const ServeOptions& options, const ServerTask& task = nullptr);
+
+}  // namespace weft

@@ -1,0 +1,4 @@
+weft_library(frontend
+  SOURCES answer.cc frontend.cc replica.cc validate.cc
+  PUBLIC weft::scheduler weft::server_common weft::text
+  PRIVATE fmt::fmt)

@@ -1,0 +1,47 @@
+// Which device each rank of this machine gets, and the program that runs it there.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/server/launcher/process.h"
+
+namespace weft {
+
+enum class DeviceChoice : std::uint8_t { kAuto, kCpu, kCuda };
+
+struct PlacementOptions {
+  DeviceChoice device = DeviceChoice::kAuto;
+  std::optional<int> ranks{};    // Empty is one for each of `gpus`, or 1.
+  std::vector<int> gpus{};       // By rank. Empty is 0, 1, ...
+  std::optional<int> threads{};  // For each CPU rank. Empty shares out the cores.
+};
+
+struct Placement {
+  int ranks = 1;
+  std::vector<int> gpus{};  // By rank; empty on the CPU.
+  int threads = 1;
+
+  bool on_cuda() const { return !gpus.empty(); }
+};
+
+struct Machine {
+  int cores = 1;
+  int gpus = 0;
+  std::string why_no_gpus{};
+};
+
+// Looks for GPUs only if `device` could use them.
+Machine inspect_machine(DeviceChoice device);
+
+// Throws std::runtime_error if the machine lacks what the options ask for.
+Placement place_ranks(const PlacementOptions& options, const Machine& machine);
+
+// `weft worker` for one rank of the placement.
+Program worker_program(const Placement& placement, int rank, const std::string& address);
+
+// The program that `weft worker` turns into on a GPU, since `weft` itself does not link CUDA.
+Program cuda_worker_program(const std::string& address, int gpu, std::optional<int> rank);
+
+}  // namespace weft

@@ -1,0 +1,154 @@
+#include "weft/server/rpc/api_server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <atomic>
+
+#include "weft/server/common/version.h"
+#include "weft/server/rpc/api_messages.h"
+#include "weft/server/rpc/generate_calls.h"
+#include "weft/server/rpc/port.h"
+#include "weft/v1/inference.grpc.pb.h"
+
+namespace weft {
+namespace {
+
+// Room for a prompt of a million tokens.
+constexpr int kMaxRequestBytes = 8 << 20;
+constexpr std::chrono::seconds kShutdownGrace{1};
+
+grpc::Status not_ready() {
+  return {grpc::UNAVAILABLE, "the server is not ready: it is loading its model or shutting down"};
+}
+
+grpc::ServerUnaryReactor* reply(grpc::CallbackServerContext& context, const grpc::Status& status) {
+  grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+  reactor->Finish(status);
+  return reactor;
+}
+
+}  // namespace
+
+class ApiServer::Service final : public v1::Inference::CallbackService {
+ public:
+  using Context = grpc::CallbackServerContext;
+  using Reactor = grpc::ServerUnaryReactor;
+
+  explicit Service(std::chrono::milliseconds stall_limit) : stall_limit_(stall_limit) {}
+
+  void set_frontend(Frontend* frontend) { frontend_ = frontend; }
+
+  Reactor* Generate(Context* context, const v1::GenerateRequest* request,
+                    v1::GenerateResponse* response) override {
+    Frontend* frontend = frontend_;
+    if (frontend == nullptr) return reply(*context, not_ready());
+    return start_unary_call(*frontend, *request, *response);
+  }
+
+  AnswerStream* GenerateStream(Context* context, const v1::GenerateRequest* request) override {
+    Frontend* frontend = frontend_;
+    if (frontend == nullptr) return refuse_streaming_call(not_ready());
+    return start_streaming_call(*frontend, *request, *context, stall_limit_);
+  }
+
+  Reactor* Tokenize(Context* context, const v1::TokenizeRequest* request,
+                    v1::TokenizeResponse* response) override {
+    return reply_later(*context, [=](const Frontend& frontend) {
+      const bool special = !request->has_add_special_tokens() || request->add_special_tokens();
+      const auto ids = frontend.tokenize(request->text(), {.add_special_tokens = special});
+      response->mutable_token_ids()->Add(ids.begin(), ids.end());
+    });
+  }
+
+  Reactor* Detokenize(Context* context, const v1::DetokenizeRequest* request,
+                      v1::DetokenizeResponse* response) override {
+    return reply_later(*context, [=](const Frontend& frontend) {
+      const std::span ids(request->token_ids().data(), request->token_ids().size());
+      response->set_text(
+          frontend.detokenize(ids, {.skip_special_tokens = request->skip_special_tokens()}));
+    });
+  }
+
+  Reactor* GetStatus(Context* context, const v1::GetStatusRequest* /*request*/,
+                     v1::GetStatusResponse* response) override {
+    response->set_version(kVersion);
+    if (const Frontend* frontend = frontend_) {
+      response->set_ready(true);
+      *response->mutable_model() = to_api(frontend->model());
+      *response->add_replicas() = to_api(frontend->replica_status());
+    }
+    return reply(*context, grpc::Status::OK);
+  }
+
+ private:
+  Reactor* reply_later(Context& context, std::function<void(const Frontend&)> work) {
+    Frontend* frontend = frontend_;
+    if (frontend == nullptr) return reply(context, not_ready());
+    Reactor* reactor = context.DefaultReactor();
+    frontend->defer([&context, frontend, reactor, work = std::move(work)] {
+      try {
+        if (context.IsCancelled()) return reactor->Finish(grpc::Status::CANCELLED);
+        work(*frontend);
+        reactor->Finish(grpc::Status::OK);
+      } catch (const std::exception& error) {
+        reactor->Finish(status_of(RequestError::from(error)));
+      }
+    });
+    return reactor;
+  }
+
+  std::chrono::milliseconds stall_limit_;
+  std::atomic<Frontend*> frontend_ = nullptr;
+};
+
+ApiServer::ApiServer(const ApiOptions& options)
+    : service_(std::make_unique<Service>(options.stall_limit)) {
+  check_can_listen(options.host, options.port);
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+
+  grpc::ServerBuilder builder;
+  const std::string wanted = join_host_port(options.host, options.port);
+  int port = 0;
+  builder.AddListeningPort(wanted, grpc::InsecureServerCredentials(), &port);
+  // Otherwise a second server on the port would start, and take half of the connections.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  builder.RegisterService(service_.get());
+  server_ = builder.BuildAndStart();
+  if (!server_) throw std::runtime_error("cannot listen on " + wanted);
+  close();
+  address_ = join_host_port(options.host, port);
+}
+
+ApiServer::~ApiServer() {
+  shut_down();
+}
+
+void ApiServer::open(Frontend& frontend) {
+  set_frontend(&frontend);
+}
+
+void ApiServer::close() {
+  set_frontend(nullptr);
+}
+
+void ApiServer::shut_down() {
+  if (!server_) return;
+  close();
+  server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+  server_.reset();
+}
+
+void ApiServer::set_frontend(Frontend* frontend) {
+  service_->set_frontend(frontend);
+  for (const char* name : {"", v1::Inference::service_full_name()}) {
+    server_->GetHealthCheckService()->SetServingStatus(name, frontend != nullptr);
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,244 @@
+#include "weft/server/rpc/worker_group.h"
+
+#include <fmt/core.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+
+#include "weft/server/common/version.h"
+#include "weft/server/wire/convert.h"
+#include "weft/wire/worker.grpc.pb.h"
+
+namespace weft {
+
+// Uses gRPC's blocking API, unlike the public server: a rank is worth a thread, and its results
+// then never queue behind clients' calls.
+class WorkerGroup::Coordinator final : public wire::Coordinator::Service {
+ public:
+  using WorkerStream = grpc::ServerReaderWriter<wire::Command, wire::Report>;
+
+  Coordinator(const std::string& address, int size, std::uint64_t epoch)
+      : epoch_(epoch), workers_(size) {
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address, grpc::InsecureServerCredentials());
+    builder.SetMaxReceiveMessageSize(-1);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    builder.RegisterService(this);
+    server_ = builder.BuildAndStart();
+    if (!server_) throw std::runtime_error("cannot listen for workers on " + address);
+  }
+
+  int size() const { return static_cast<int>(workers_.size()); }
+
+  // A write that fails means a closed stream, which the worker's reader reports.
+  void send(int rank, wire::Command& command) {
+    command.set_epoch(epoch_);
+    Worker& worker = workers_[rank];
+    const std::lock_guard lock(worker.stream_mutex);
+    if (worker.stream != nullptr) worker.stream->Write(command);
+  }
+
+  void broadcast(wire::Command& command) {
+    for (int rank = 0; rank < size(); ++rank) send(rank, command);
+  }
+
+  wire::Report await(int rank, wire::Report::BodyCase expected) {
+    std::unique_lock lock(mutex_);
+    std::optional<wire::Report>& report = workers_[rank].report;
+    changed_.wait(lock, [&] { return ended_ || report; });
+    if (ended_) throw GroupEnded(*ended_);
+    if (report->body_case() != expected) {
+      throw GroupEnded::by_failure(fmt::format("rank {} sent a report out of turn", rank));
+    }
+    return *std::exchange(report, std::nullopt);
+  }
+
+  [[noreturn]] void await_end() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return ended_.has_value(); });
+    throw GroupEnded(*ended_);
+  }
+
+  void end(const GroupEnded& reason) {
+    const std::lock_guard lock(mutex_);
+    if (!ended_) ended_ = reason;
+    changed_.notify_all();
+  }
+
+  void disconnect() {
+    end(GroupEnded::by_request());
+    {
+      const std::lock_guard lock(mutex_);
+      for (const Worker& worker : workers_) {
+        if (worker.context != nullptr) worker.context->TryCancel();
+      }
+    }
+    server_->Shutdown(std::chrono::system_clock::now() + kDisconnectGrace);
+  }
+
+  void set_result_handler(ResultHandler handler) {
+    const std::lock_guard lock(mutex_);
+    on_result_ = std::move(handler);
+  }
+
+  std::vector<wire::Hello> hellos;  // By rank, once gathered.
+
+ private:
+  // Lets the cancellations reach the workers, which would otherwise report a lost front-end.
+  static constexpr std::chrono::milliseconds kDisconnectGrace{500};
+
+  struct Worker {
+    grpc::ServerContext* context = nullptr;  // While the rank is taken.
+    std::optional<wire::Report> report;      // Until await() takes it.
+    std::mutex stream_mutex;                 // Apart from mutex_, since a write can block.
+    WorkerStream* stream = nullptr;
+  };
+
+  grpc::Status Join(grpc::ServerContext* context, WorkerStream* stream) override {
+    wire::Report report;
+    if (!stream->Read(&report)) return grpc::Status::CANCELLED;
+    const std::optional<int> rank = assign_rank(report, context);
+    if (!rank) return {grpc::FAILED_PRECONDITION, "the group has no rank for this worker"};
+
+    set_stream(*rank, stream);
+    try {
+      do {
+        handle(*rank, report);
+      } while (stream->Read(&report));
+      end(GroupEnded::by_loss_of(*rank));
+    } catch (const std::exception& error) {
+      end(GroupEnded::by_failure(fmt::format("rank {} failed: {}", *rank, error.what())));
+    }
+    set_stream(*rank, nullptr);
+    const std::lock_guard lock(mutex_);
+    workers_[*rank].context = nullptr;
+    return grpc::Status::CANCELLED;
+  }
+
+  std::optional<int> assign_rank(const wire::Report& first, grpc::ServerContext* context) {
+    const std::lock_guard lock(mutex_);
+    for (int rank = 0; rank < size() && !ended_; ++rank) {
+      if (workers_[rank].context != nullptr || (first.has_rank() && first.rank() != rank)) continue;
+      workers_[rank].context = context;
+      return rank;
+    }
+    return std::nullopt;
+  }
+
+  void set_stream(int rank, WorkerStream* stream) {
+    const std::lock_guard lock(workers_[rank].stream_mutex);
+    workers_[rank].stream = stream;
+  }
+
+  void handle(int rank, const wire::Report& report) {
+    if (report.has_failure()) throw std::runtime_error(report.failure().cause());
+    if (report.has_hello() && report.hello().version() != kVersion) {
+      throw std::runtime_error(fmt::format("its version is {}, but the front-end's is {}",
+                                           report.hello().version(), kVersion));
+    }
+    if (!report.has_hello() && report.epoch() != epoch_) {
+      throw std::runtime_error(
+          fmt::format("its epoch is {}, but the group's is {}", report.epoch(), epoch_));
+    }
+    const std::lock_guard lock(mutex_);
+    if (report.has_result() && on_result_) return on_result_(rank, from_wire(report.result()));
+    workers_[rank].report = report;
+    changed_.notify_all();
+  }
+
+  const std::uint64_t epoch_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Worker> workers_;
+  std::optional<GroupEnded> ended_;
+  ResultHandler on_result_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+WorkerGroup::WorkerGroup(const std::string& address, int size, std::uint64_t epoch)
+    : coordinator_(std::make_unique<Coordinator>(address, size, epoch)) {}
+
+WorkerGroup::~WorkerGroup() {
+  disconnect();
+}
+
+void WorkerGroup::gather() {
+  for (int rank = 0; rank < coordinator_->size(); ++rank) {
+    coordinator_->hellos.push_back(coordinator_->await(rank, wire::Report::kHello).hello());
+  }
+}
+
+LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget) {
+  const bool overlaps = options.overlap.schedule != Schedule::kOff;
+  GroupOptions group{.size = coordinator_->size(),
+                     .max_sms = overlaps ? options.overlap.comm_sms : 0};
+  wire::Command command;
+  if (group.size > 1) {
+    command.mutable_new_group();
+    coordinator_->send(0, command);
+    group.id = coordinator_->await(0, wire::Report::kGroupId).group_id().id();
+  }
+
+  const std::vector<wire::Hello>& hellos = coordinator_->hellos;
+  for (group.rank = 0; group.rank < group.size; ++group.rank) {
+    const std::string& gpu = hellos[group.rank].device_uuid();
+    budget.ranks_on_device =
+        gpu.empty() ? 1 : std::ranges::count(hellos, gpu, &wire::Hello::device_uuid);
+    wire::Load& load = *command.mutable_load();
+    *load.mutable_group() = to_wire(group);
+    *load.mutable_executor() = to_wire(options);
+    *load.mutable_kv_budget() = to_wire(budget);
+    coordinator_->send(group.rank, command);
+  }
+
+  LoadReport report{.kv_blocks = std::numeric_limits<int>::max()};
+  for (int rank = 0; rank < group.size; ++rank) {
+    const wire::Loaded loaded = coordinator_->await(rank, wire::Report::kLoaded).loaded();
+    report = {loaded.dtype(), std::min(report.kv_blocks, loaded.kv_blocks_that_fit())};
+  }
+  return report;
+}
+
+void WorkerGroup::start(int kv_blocks, ResultHandler on_result) {
+  coordinator_->set_result_handler(std::move(on_result));
+  wire::Command command;
+  command.mutable_start()->set_kv_blocks(kv_blocks);
+  coordinator_->broadcast(command);
+  for (int rank = 0; rank < coordinator_->size(); ++rank) {
+    coordinator_->await(rank, wire::Report::kStarted);
+  }
+}
+
+void WorkerGroup::wait() {
+  coordinator_->await_end();
+}
+
+void WorkerGroup::end(const GroupEnded& reason) {
+  coordinator_->end(reason);
+}
+
+void WorkerGroup::disconnect() {
+  coordinator_->disconnect();
+}
+
+std::vector<RankInfo> WorkerGroup::describe() const {
+  std::vector<RankInfo> ranks;
+  for (const wire::Hello& hello : coordinator_->hellos) {
+    ranks.push_back({hello.device(), hello.device_name(), hello.pid()});
+  }
+  return ranks;
+}
+
+void WorkerGroup::send(const Forward& forward, const Sample& sample) {
+  wire::Command command;
+  *command.mutable_step()->mutable_forward() = to_wire(forward);
+  *command.mutable_step()->mutable_sample() = to_wire(sample);
+  coordinator_->broadcast(command);
+}
+
+}  // namespace weft

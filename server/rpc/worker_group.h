@@ -1,0 +1,73 @@
+// The front-end's side of the worker protocol: brings one group of ranks up, carries its steps, and
+// notices its end.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "weft/engine/executor/options.h"
+#include "weft/server/frontend/replica.h"
+
+namespace weft {
+
+// Why a group ended. Only the first reason counts, since the others follow from it.
+class GroupEnded : public std::runtime_error {
+ public:
+  static GroupEnded by_request() { return {"the server is shutting down", true, std::nullopt}; }
+  static GroupEnded by_failure(const std::string& cause) { return {cause, false, std::nullopt}; }
+  static GroupEnded by_loss_of(int rank) {
+    return {"rank " + std::to_string(rank) + " was lost", false, rank};
+  }
+
+  bool requested() const { return requested_; }
+  // A rank that went without saying why.
+  std::optional<int> lost_rank() const { return lost_rank_; }
+
+ private:
+  GroupEnded(const std::string& cause, bool requested, std::optional<int> lost_rank)
+      : std::runtime_error(cause), requested_(requested), lost_rank_(lost_rank) {}
+
+  bool requested_;
+  std::optional<int> lost_rank_;
+};
+
+struct LoadReport {
+  std::string dtype;
+  int kv_blocks = 0;  // That fit on every rank.
+};
+
+// One thread calls gather(), load(), start() and wait(), in this order. Each blocks, and throws
+// GroupEnded once the group has ended.
+class WorkerGroup final : public Ranks {
+ public:
+  using ResultHandler = std::function<void(int rank, StepResult)>;
+
+  // Listens for `size` workers on a gRPC address.
+  WorkerGroup(const std::string& address, int size, std::uint64_t epoch);
+  ~WorkerGroup() override;
+
+  void gather();
+  // Connects the ranks with each other, and has each load its shard.
+  LoadReport load(const ExecutorOptions& options, KvBudget budget);
+  void start(int kv_blocks, ResultHandler on_result);
+  [[noreturn]] void wait();
+
+  // From any thread.
+  void end(const GroupEnded& reason);
+  // Closes the streams, which makes the workers exit. No result is handled after it returns.
+  void disconnect();
+
+  std::vector<RankInfo> describe() const override;
+  void send(const Forward& forward, const Sample& sample) override;
+  void fail(const std::string& cause) override { end(GroupEnded::by_failure(cause)); }
+
+ private:
+  class Coordinator;
+  std::unique_ptr<Coordinator> coordinator_;
+};
+
+}  // namespace weft

@@ -1,0 +1,1 @@
+weft_library(wire SOURCES convert.cc PUBLIC weft::executor weft::worker_proto)

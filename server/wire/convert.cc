@@ -1,0 +1,200 @@
+#include "weft/server/wire/convert.h"
+
+#include <stdexcept>
+
+namespace weft {
+namespace {
+
+template <typename Enum>
+std::uint32_t number_of(Enum value) {
+  return static_cast<std::uint32_t>(value);
+}
+
+template <typename T>
+std::vector<T> vector_of(const google::protobuf::RepeatedField<T>& field) {
+  return {field.begin(), field.end()};
+}
+
+wire::OverlapOptions to_wire(const OverlapOptions& options) {
+  wire::OverlapOptions message;
+  if (options.schedule) message.set_schedule(number_of(*options.schedule));
+  message.set_chunks(options.chunks);
+  message.set_split_ratio(options.split_ratio);
+  if (options.min_tokens) message.set_min_tokens(*options.min_tokens);
+  message.set_compute_streams(options.compute_streams);
+  message.set_comm_sms(options.comm_sms);
+  return message;
+}
+
+OverlapOptions from_wire(const wire::OverlapOptions& message) {
+  OverlapOptions options{.chunks = message.chunks(),
+                         .split_ratio = message.split_ratio(),
+                         .compute_streams = message.compute_streams(),
+                         .comm_sms = message.comm_sms()};
+  if (message.has_schedule()) options.schedule = static_cast<Schedule>(message.schedule());
+  if (message.has_min_tokens()) options.min_tokens = message.min_tokens();
+  return options;
+}
+
+}  // namespace
+
+wire::GroupOptions to_wire(const GroupOptions& options) {
+  wire::GroupOptions message;
+  message.set_id(options.id);
+  message.set_rank(options.rank);
+  message.set_size(options.size);
+  message.set_max_sms(options.max_sms);
+  return message;
+}
+
+GroupOptions from_wire(const wire::GroupOptions& message) {
+  return {.id = message.id(),
+          .rank = message.rank(),
+          .size = message.size(),
+          .max_sms = message.max_sms()};
+}
+
+wire::ExecutorOptions to_wire(const ExecutorOptions& options) {
+  wire::ExecutorOptions message;
+  message.set_model_folder(options.model_folder.string());
+  message.set_load_format(number_of(options.load_format));
+  if (options.dtype) message.set_dtype(number_of(*options.dtype));
+  message.set_quantization(number_of(options.quantization));
+  message.set_max_model_len(options.max_model_len);
+  message.set_max_num_seqs(options.max_num_seqs);
+  message.set_max_num_batched_tokens(options.max_num_batched_tokens);
+  message.set_max_logprobs(options.max_logprobs);
+  if (options.graphs) message.set_graphs(*options.graphs);
+  *message.mutable_overlap() = to_wire(options.overlap);
+  return message;
+}
+
+ExecutorOptions from_wire(const wire::ExecutorOptions& message) {
+  ExecutorOptions options{.model_folder = message.model_folder(),
+                          .load_format = static_cast<LoadFormat>(message.load_format()),
+                          .quantization = static_cast<Quantization>(message.quantization()),
+                          .max_model_len = message.max_model_len(),
+                          .max_num_seqs = message.max_num_seqs(),
+                          .max_num_batched_tokens = message.max_num_batched_tokens(),
+                          .max_logprobs = message.max_logprobs(),
+                          .overlap = from_wire(message.overlap())};
+  if (message.has_dtype()) options.dtype = static_cast<DType>(message.dtype());
+  if (message.has_graphs()) options.graphs = message.graphs();
+  return options;
+}
+
+wire::KvBudget to_wire(const KvBudget& budget) {
+  wire::KvBudget message;
+  message.set_gpu_memory_utilization(budget.gpu_memory_utilization);
+  message.set_ranks_on_device(budget.ranks_on_device);
+  if (budget.bytes) message.set_bytes(*budget.bytes);
+  return message;
+}
+
+KvBudget from_wire(const wire::KvBudget& message) {
+  KvBudget budget{.gpu_memory_utilization = message.gpu_memory_utilization(),
+                  .ranks_on_device = message.ranks_on_device()};
+  if (message.has_bytes()) budget.bytes = message.bytes();
+  return budget;
+}
+
+wire::Forward to_wire(const Forward& step) {
+  wire::Forward message;
+  message.set_id(step.id);
+  for (const auto& [slot, sampling] : step.admissions) {
+    wire::Admission& out = *message.add_admissions();
+    out.set_slot(slot);
+    out.set_temperature(sampling.temperature);
+    out.set_top_k(sampling.top_k);
+    out.set_top_p(sampling.top_p);
+    out.set_seed(sampling.seed);
+    out.set_top_logprobs(sampling.top_logprobs);
+  }
+  for (const Span& span : step.spans) {
+    wire::Span& out = *message.add_spans();
+    out.set_slot(span.slot);
+    out.set_position(span.position);
+    out.mutable_tokens()->Add(span.tokens.begin(), span.tokens.end());
+    out.mutable_new_blocks()->Add(span.new_blocks.begin(), span.new_blocks.end());
+    out.set_sample(span.sample);
+  }
+  return message;
+}
+
+Forward from_wire(const wire::Forward& message) {
+  Forward step{.id = message.id()};
+  for (const wire::Admission& admission : message.admissions()) {
+    step.admissions.push_back({.slot = admission.slot(),
+                               .sampling = {.temperature = admission.temperature(),
+                                            .top_k = admission.top_k(),
+                                            .top_p = admission.top_p(),
+                                            .seed = admission.seed(),
+                                            .top_logprobs = admission.top_logprobs()}});
+  }
+  for (const wire::Span& span : message.spans()) {
+    step.spans.push_back({.slot = span.slot(),
+                          .position = span.position(),
+                          .tokens = vector_of(span.tokens()),
+                          .new_blocks = vector_of(span.new_blocks()),
+                          .sample = span.sample()});
+  }
+  return step;
+}
+
+wire::Sample to_wire(const Sample& step) {
+  wire::Sample message;
+  message.set_id(step.id);
+  for (const TokenMask& mask : step.masks) {
+    wire::TokenMask& out = *message.add_masks();
+    out.set_slot(mask.slot);
+    out.mutable_allowed()->Add(mask.allowed.begin(), mask.allowed.end());
+  }
+  return message;
+}
+
+Sample from_wire(const wire::Sample& message) {
+  Sample step{.id = message.id()};
+  for (const wire::TokenMask& mask : message.masks()) {
+    step.masks.push_back({.slot = mask.slot(), .allowed = vector_of(mask.allowed())});
+  }
+  return step;
+}
+
+wire::StepResult to_wire(const StepResult& result) {
+  wire::StepResult message;
+  message.set_id(result.id);
+  for (const SampledToken& token : result.tokens) {
+    wire::SampledToken& out = *message.add_tokens();
+    out.set_slot(token.slot);
+    out.set_token(token.chosen.token);
+    out.set_logprob(token.chosen.logprob);
+    for (const TokenLogprob& alternative : token.top) {
+      out.add_top_tokens(alternative.token);
+      out.add_top_logprobs(alternative.logprob);
+    }
+  }
+  message.set_schedule(number_of(result.execution.schedule));
+  message.set_chunks(result.execution.chunks);
+  message.set_graph(result.execution.graph);
+  return message;
+}
+
+StepResult from_wire(const wire::StepResult& message) {
+  StepResult result{.id = message.id(),
+                    .execution = {.schedule = static_cast<Schedule>(message.schedule()),
+                                  .chunks = message.chunks(),
+                                  .graph = message.graph()}};
+  for (const wire::SampledToken& token : message.tokens()) {
+    if (token.top_tokens_size() != token.top_logprobs_size()) {
+      throw std::runtime_error("a result has unequal numbers of tokens and log-probabilities");
+    }
+    SampledToken out{.slot = token.slot(), .chosen = {token.token(), token.logprob()}};
+    for (int i = 0; i < token.top_tokens_size(); ++i) {
+      out.top.push_back({token.top_tokens(i), token.top_logprobs(i)});
+    }
+    result.tokens.push_back(std::move(out));
+  }
+  return result;
+}
+
+}  // namespace weft

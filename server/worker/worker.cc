@@ -1,0 +1,151 @@
+#include "weft/server/worker/worker.h"
+
+#include <fmt/core.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "weft/engine/executor/executor.h"
+#include "weft/server/common/task_queue.h"
+#include "weft/server/common/version.h"
+#include "weft/server/wire/convert.h"
+#include "weft/wire/worker.grpc.pb.h"
+
+namespace weft {
+namespace {
+
+std::shared_ptr<grpc::Channel> dial(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+// Three threads, so that none waits for another's work: the caller's reads commands and so always
+// sees the stream close, one enqueues work on the device, and one waits for the results.
+class Worker {
+ public:
+  explicit Worker(const WorkerOptions& options)
+      : options_(options),
+        stub_(wire::Coordinator::NewStub(dial(options.address))),
+        stream_(stub_->Join(&context_)) {}
+
+  // Returns how the stream ended.
+  grpc::Status run() {
+    post(device_thread_, [this] { say_hello(); });
+    for (wire::Command command; stream_->Read(&command);) {
+      post(device_thread_, [this, command = std::exchange(command, {})] { obey(command); });
+    }
+    const std::lock_guard lock(write_mutex_);
+    stream_closed_ = true;
+    return stream_->Finish();
+  }
+
+ private:
+  // After a failure the worker only waits to be dismissed, so that the front-end learns the cause
+  // before it sees any exit.
+  void post(TaskQueue& thread, std::function<void()> task) {
+    thread.post([this, task = std::move(task)] {
+      try {
+        if (!failed_) task();
+      } catch (const std::exception& error) {
+        failed_ = true;
+        wire::Report report;
+        report.mutable_failure()->set_cause(error.what());
+        send(report);
+      }
+    });
+  }
+
+  void send(wire::Report& report) {
+    report.set_epoch(epoch_);
+    if (options_.rank) report.set_rank(*options_.rank);
+    const std::lock_guard lock(write_mutex_);
+    if (!stream_closed_) stream_->Write(report);
+  }
+
+  void say_hello() {
+    device_ = options_.open_device();
+    wire::Report report;
+    wire::Hello& hello = *report.mutable_hello();
+    hello.set_version(kVersion);
+    hello.set_pid(getpid());
+    hello.set_device(options_.device);
+    hello.set_device_name(device_->info().name);
+    hello.set_device_uuid(device_->info().uuid);
+    send(report);
+  }
+
+  void obey(const wire::Command& command) {
+    if (epoch_ == 0) epoch_ = command.epoch();
+    if (command.epoch() != epoch_) throw std::runtime_error("a command came from another epoch");
+
+    wire::Report report;
+    if (command.has_step() && executor_) return run_step(command.step());
+    if (command.has_new_group()) {
+      report.mutable_group_id()->set_id(device_->new_group_id());
+    } else if (command.has_load() && !executor_) {
+      *report.mutable_loaded() = load(command.load());
+    } else if (command.has_start() && executor_) {
+      executor_->start(command.start().kv_blocks());
+      report.mutable_started();
+    } else {
+      throw std::runtime_error("a command came out of turn");
+    }
+    send(report);
+  }
+
+  wire::Loaded load(const wire::Load& command) {
+    group_ = device_->join(from_wire(command.group()));
+    executor_.emplace(*device_, *group_, from_wire(command.executor()));
+    wire::Loaded loaded;
+    loaded.set_dtype(std::string(name_of(executor_->dtype())));
+    loaded.set_kv_blocks_that_fit(executor_->kv_blocks_that_fit(from_wire(command.kv_budget())));
+    return loaded;
+  }
+
+  void run_step(const wire::Step& step) {
+    if (step.has_forward()) executor_->forward(from_wire(step.forward()));
+    if (!step.has_sample()) return;
+    executor_->sample(from_wire(step.sample()));
+    post(result_thread_, [this] {
+      wire::Report report;
+      *report.mutable_result() = to_wire(executor_->collect());
+      send(report);
+    });
+  }
+
+  const WorkerOptions& options_;
+  grpc::ClientContext context_;
+  std::unique_ptr<wire::Coordinator::Stub> stub_;
+  std::unique_ptr<grpc::ClientReaderWriter<wire::Report, wire::Command>> stream_;
+  std::mutex write_mutex_;
+  bool stream_closed_ = false;
+  std::atomic<std::uint64_t> epoch_ = 0;
+  std::atomic<bool> failed_ = false;
+
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<Communicator> group_;
+  std::optional<Executor> executor_;
+
+  TaskQueue result_thread_{"weft-result"};
+  TaskQueue device_thread_{"weft-device"};
+};
+
+}  // namespace
+
+void run_worker(const WorkerOptions& options) {
+  Worker worker(options);
+  const grpc::Status status = worker.run();
+  if (status.error_code() == grpc::CANCELLED) std::_Exit(EXIT_SUCCESS);  // Dismissed.
+  fmt::print(stderr, "error: the worker has no front-end at {}: {}\n", options.address,
+             status.error_message());
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace weft
