@@ -40,6 +40,18 @@ void order_marks(std::vector<int32_t>& code_points) {
   }
 }
 
+// Does nothing for the decomposed forms.
+void compose(std::vector<int32_t>& code_points, utf8proc_option_t options) {
+  // utf8proc 2.8 drops this vowel after a Hangul syllable. A surrogate, which no text holds, keeps
+  // its place meanwhile.
+  constexpr int32_t kVowel = 0x11A7;
+  constexpr int32_t kStandIn = 0xD800;
+  std::ranges::replace(code_points, kVowel, kStandIn);
+  code_points.resize(
+      utf8proc_normalize_utf32(code_points.data(), std::ssize(code_points), options));
+  std::ranges::replace(code_points, kStandIn, kVowel);
+}
+
 }  // namespace
 
 Normalizer unicode_normalizer(UnicodeForm form) {
@@ -52,8 +64,7 @@ Normalizer unicode_normalizer(UnicodeForm form) {
     }
     std::vector<int32_t> code_points = decompose(text, options);
     order_marks(code_points);
-    code_points.resize(
-        utf8proc_normalize_utf32(code_points.data(), std::ssize(code_points), options));
+    compose(code_points, options);
     std::string result;
     for (const int32_t code_point : code_points) result += to_utf8(code_point);
     return result;

@@ -45,7 +45,7 @@ EDGES = [
     "no\u00a0break \u180e \u2003em\u3000wide\u0085next\u2028line\u200bzero\ufeff\x1c\x0b\x0c",
     "\x00nul\x04\x7f\x1b[0m\ufffd\U0010ffff",
     "e\u0301 a\u0323\u0302 a\u0302\u0323 \u212b \ufb01 \u1112\u1161\u11ab \u0958 \ufdfa \u0301",
-    "it'\u017f ▁already ▁▁marked Ġspelled <0x41>",
+    "가\u11a7 it'\u017f ▁already ▁▁marked Ġspelled <0x41>",
     "<s>the</s>",
     "<s> [INST] the weft [/INST]</s></s> warp<unk>",
     "<|im_start|>user\nthe weft<|im_end|>\n<|im_start|>assistant\n",
