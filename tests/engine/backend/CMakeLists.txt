@@ -1,0 +1,3 @@
+weft_test(backend SOURCES collectives_test.cc cpu_stream_test.cc
+  LIBRARIES weft::backend_cpu weft::kernels_cpu)
+weft_device_test(device SOURCES device_test.cc)

@@ -1,0 +1,1 @@
+weft_test(weights SOURCES safetensors_test.cc sharding_test.cc LIBRARIES weft::weights)

@@ -1,0 +1,86 @@
+#include <algorithm>
+
+#include "weft/engine/backend/cpu/cpu_device.h"
+#include "weft/tests/support/errors.h"
+#include "weft/tests/support/ranks.h"
+
+namespace weft::test {
+namespace {
+
+class Collectives : public testing::TestWithParam<int> {
+ protected:
+  // More than one piece of the shared memory, and no multiple of it.
+  static constexpr int kColumns = 70'001;
+
+  template <typename Body>
+  auto in_group(Body body) {
+    const std::string id = device_->new_group_id();
+    return on_ranks(GetParam(), [&](int rank) {
+      const auto group = device_->join({.id = id, .rank = rank, .size = GetParam()});
+      return body(*group, *device_->make_stream(StreamRole::kCollective));
+    });
+  }
+
+  std::unique_ptr<Device> device_ = make_cpu_device({});
+};
+
+float value_at(int rank, int column) {
+  return 1.0F / static_cast<float>(1 + rank + column % 97);
+}
+
+TEST_P(Collectives, AllReduceSumsInRankOrder) {
+  std::vector<float> expected(kColumns);
+  for (int rank = 0; rank < GetParam(); ++rank) {
+    for (int i = 0; i < kColumns; ++i) expected[i] += value_at(rank, i);
+  }
+  const auto sums = in_group([](Communicator& group, Stream& stream) {
+    std::vector<float> values(kColumns);
+    for (int i = 0; i < kColumns; ++i) values[i] = value_at(group.rank(), i);
+    group.all_reduce(Matrix::dense(values.data(), DType::kF32, 1, kColumns), stream);
+    stream.synchronize();
+    return values;
+  });
+  for (const auto& sum : sums) EXPECT_TRUE(sum == expected);
+}
+
+TEST_P(Collectives, AllGatherFillsInTheOtherRanksRows) {
+  std::vector<float> expected(GetParam() * kColumns);
+  for (int i = 0; i < std::ssize(expected); ++i) expected[i] = value_at(i / kColumns, i);
+  const auto gathered = in_group([&](Communicator& group, Stream& stream) {
+    std::vector<float> values(expected.size());
+    const int own = group.rank() * kColumns;
+    std::copy_n(&expected[own], kColumns, &values[own]);
+    group.all_gather(Matrix::dense(values.data(), DType::kF32, group.size(), kColumns), stream);
+    stream.synchronize();
+    return values;
+  });
+  for (const auto& values : gathered) EXPECT_TRUE(values == expected);
+}
+
+INSTANTIATE_TEST_SUITE_P(Ranks, Collectives, testing::Values(1, 2, 3, 5));
+
+TEST(Group, AbortReleasesARankWhosePeerNeverComes) {
+  const auto device = make_cpu_device({});
+  const std::string id = device->new_group_id();
+  const auto groups =
+      on_ranks(2, [&](int rank) { return device->join({.id = id, .rank = rank, .size = 2}); });
+  float value = 1;
+  const auto stream = device->make_stream(StreamRole::kCollective);
+  groups[0]->all_reduce(Matrix::dense(&value, DType::kF32, 1, 1), *stream);
+  groups[0]->abort();
+  EXPECT_THAT(error_of([&] { stream->synchronize(); }), HasSubstr("aborted"));
+}
+
+TEST(Group, RefusesWhatItCannotDo) {
+  const auto device = make_cpu_device({});
+  EXPECT_THAT(error_of([&] { device->join({.rank = 2, .size = 2}); }), HasSubstr("outside"));
+  EXPECT_THAT(error_of([&] { device->join({.size = 2}); }), HasSubstr("shared memory"));
+  float values[4] = {};
+  const Matrix column = Matrix::dense(values, DType::kF32, 2, 2).slice_cols({0, 1});
+  const auto stream = device->make_stream(StreamRole::kCollective);
+  EXPECT_THAT(error_of([&] { device->join({})->all_reduce(column, *stream); }),
+              HasSubstr("not contiguous"));
+}
+
+}  // namespace
+}  // namespace weft::test

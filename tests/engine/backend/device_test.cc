@@ -1,0 +1,54 @@
+#include "weft/tests/device/device_test.h"
+
+#include "weft/engine/backend/arena.h"
+#include "weft/tests/support/errors.h"
+
+namespace weft::test {
+namespace {
+
+using Backend = DeviceTest;
+
+TEST_F(Backend, AGraphThatForksRunsOnlyWhenReplayedAndReadsFreshData) {
+  const Matrix source = normal_matrix(DType::kBF16, 4, 64);
+  const Matrix middle = poisoned_matrix(DType::kBF16, 4, 64);
+  const Matrix out = normal_matrix(DType::kBF16, 4, 64);
+  const std::vector<double> untouched = read(out);
+  const auto side = device().make_stream(StreamRole::kCollective);
+  const auto event = device().make_event();
+  const auto graph = device().capture(stream(), [&] {
+    stream().launch(Activate{.x = source, .out = {middle}});
+    stream().record(*event);
+    side->wait(*event);
+    side->launch(Activate{.x = middle, .out = {out}});
+    side->record(*event);
+    stream().wait(*event);
+  });
+  EXPECT_EQ(read(out), untouched);
+  for (int replay = 0; replay < 2; ++replay) {
+    const Matrix fresh = normal_matrix(DType::kBF16, 4, 64);
+    stream().copy(source.data, fresh.data, fresh.bytes());
+    graph->replay();
+    const std::vector<double> copied = read(out);
+    EXPECT_EQ(copied, read(fresh));
+  }
+}
+
+TEST_F(Backend, CountsTheMemoryThatItHandsOut) {
+  const std::size_t before = device().memory().allocated_bytes;
+  Buffer buffer = device().allocate(1000);
+  EXPECT_EQ(device().memory().allocated_bytes, before + 1000);
+  buffer.reset();
+  EXPECT_EQ(device().memory().allocated_bytes, before);
+}
+
+TEST_F(Backend, AnArenaRepeatsItsAddressesAndRefusesToOverflow) {
+  Arena arena(device(), Arena::bytes_for(DType::kI8, 3, 100));
+  const Rows first = arena.rows(DType::kI8, 3, 100);
+  EXPECT_GE(reinterpret_cast<std::byte*>(first.scales), first.values.row(3));
+  EXPECT_THAT(error_of([&] { arena.matrix(DType::kF32, 1, 1); }), HasSubstr("cannot hold"));
+  arena.reset();
+  EXPECT_EQ(arena.rows(DType::kI8, 3, 100).values.data, first.values.data);
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,201 @@
+// Whole steps on ranks that are threads. What the results should be is checked against transformers
+// in tests/integration; these tests show that nothing about scheduling changes them, by a single
+// bit.
+#include "weft/engine/executor/executor.h"
+
+#include <atomic>
+#include <chrono>
+#include <random>
+#include <thread>
+
+#include "weft/engine/backend/cpu/cpu_device.h"
+#include "weft/tests/support/errors.h"
+#include "weft/tests/support/ranks.h"
+#include "weft/tests/support/temp_folder.h"
+
+namespace weft::test {
+namespace {
+
+constexpr int kVocab = 101;
+constexpr int kBlocks = 8;
+
+struct Step {
+  Forward forward;
+  Sample sample{};
+};
+
+std::vector<TokenId> prompt(int begin, int end) {
+  std::vector<TokenId> tokens;
+  for (int i = begin; i < end; ++i) tokens.push_back((i * i + 3) % kVocab);
+  return tokens;
+}
+
+// Prefills that are cut, a step that samples nothing, decode beside prefill, and a reused slot.
+std::vector<Step> traffic() {
+  const SamplingParams greedy{.temperature = 0, .top_logprobs = 5};
+  const SamplingParams random{.top_k = 20, .seed = 7, .top_logprobs = 2};
+  const auto decode = [](int slot, int position) { return Span{slot, position, {}, {}, true}; };
+  return {
+      {{0, {{2, greedy}}, {{2, 0, prompt(0, 21), {5}, false}}}},
+      {{1, {{0, random}}, {{2, 21, prompt(21, 40), {1}, true}, {0, 0, prompt(50, 59), {3}, true}}}},
+      {{2, {{1, greedy}}, {{1, 0, prompt(70, 81), {0}, true}, decode(0, 9), decode(2, 40)}}},
+      {{3, {}, {decode(0, 10), decode(1, 11), decode(2, 41)}}},
+      {{4, {{0, greedy}}, {decode(2, 42), {0, 0, prompt(90, 97), {3}, true}, decode(1, 12)}}},
+      {{5, {}, {decode(1, 13), decode(0, 7), decode(2, 43)}}},
+  };
+}
+
+// Streams dawdle at random, and a different share of them in each run is slow throughout, which is
+// what turns a missing wait into a wrong result even without a sanitizer.
+CpuOptions unruly_streams(unsigned seed) {
+  auto streams = std::make_shared<std::atomic<unsigned>>();
+  return {.threads = 2, .before_task = [=](StreamRole) {
+            // Relaxed, or this counter would order the streams in ThreadSanitizer's eyes.
+            thread_local std::mt19937 random(seed * 100 +
+                                             streams->fetch_add(1, std::memory_order_relaxed));
+            thread_local const bool slow = random() % 3 == 0;
+            if (slow || random() % 8 == 0) {
+              std::this_thread::sleep_for(std::chrono::microseconds(random() % 400));
+            }
+          }};
+}
+
+class ExecutorTest : public testing::Test {
+ protected:
+  ExecutorTest() {
+    folder_.write("config.json", R"({"model_type": "llama", "vocab_size": 101, "hidden_size": 48,
+      "intermediate_size": 200, "num_hidden_layers": 2, "num_attention_heads": 6, "head_dim": 8,
+      "num_key_value_heads": 2, "attention_bias": true, "mlp_bias": true})");
+  }
+
+  // Keeps two steps in flight, as a worker does. Returns what all ranks agree on.
+  static std::vector<StepResult> run(const std::vector<Step>& steps, const ExecutorOptions& options,
+                                     int ranks, const CpuOptions& cpu = {}) {
+    const auto device = make_cpu_device(cpu);
+    const std::string id = device->new_group_id();
+    const auto results = on_ranks(ranks, [&](int rank) {
+      const auto group = device->join({.id = id, .rank = rank, .size = ranks});
+      Executor executor(*device, *group, options);
+      executor.start(kBlocks);
+      std::vector<StepResult> collected;
+      for (std::size_t sent = 0; collected.size() < steps.size();) {
+        if (sent == steps.size() || sent - collected.size() == kMaxStepsInFlight) {
+          collected.push_back(executor.collect());
+        } else {
+          executor.forward(steps[sent].forward);
+          executor.sample({steps[sent].forward.id, steps[sent].sample.masks});
+          ++sent;
+        }
+      }
+      return collected;
+    });
+    EXPECT_THAT(results, testing::Each(results.front()));
+    return results.front();
+  }
+
+  std::string refusal(const Step& step) const {
+    return error_of([&] { run({step}, options_, 1); });
+  }
+
+  TempFolder folder_;
+  ExecutorOptions options_{.model_folder = folder_.path(),
+                           .load_format = LoadFormat::kDummy,
+                           .max_model_len = 64,
+                           .max_num_seqs = 4,
+                           .max_num_batched_tokens = 32};
+};
+
+// Schedule, ranks, chunks, compute streams.
+class Schedules : public ExecutorTest,
+                  public testing::WithParamInterface<std::tuple<Schedule, int, int, int>> {};
+
+TEST_P(Schedules, GiveTheBitsOfTheUncutStepWhateverTheStreamsDo) {
+  const auto [schedule, ranks, chunks, streams] = GetParam();
+  const std::vector<Step> steps = traffic();
+  for (const Quantization quantization : {Quantization::kAuto, Quantization::kInt8}) {
+    ExecutorOptions options = options_;
+    options.quantization = quantization;
+    const std::vector<StepResult> uncut = run(steps, options, ranks);
+
+    options.overlap = {.schedule = schedule, .chunks = chunks, .compute_streams = streams};
+    for (unsigned seed = 0; seed < 2; ++seed) {
+      options.graphs = seed == 1;
+      const auto results = run(steps, options, ranks,
+                               unruly_streams(seed + 2 * static_cast<unsigned>(quantization)));
+      for (std::size_t i = 0; i < steps.size(); ++i) {
+        EXPECT_EQ(results[i].id, i);
+        EXPECT_EQ(results[i].tokens, uncut[i].tokens) << "step " << i;
+        // Three decoding rows, which a graph pads to four.
+        const bool decode_only = i == 3 || i == 5;
+        const bool graph = decode_only && *options.graphs;
+        const int cuts = decode_only && !graph ? std::min(chunks, 3) : chunks;
+        EXPECT_EQ(results[i].execution,
+                  (Execution{schedule, schedule == Schedule::kOff ? 1 : cuts, graph}));
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cut, Schedules,
+                         testing::Combine(testing::Values(Schedule::kSplit, Schedule::kInterleave),
+                                          testing::Values(1, 3), testing::Values(2, 4),
+                                          testing::Values(1, 3)));
+INSTANTIATE_TEST_SUITE_P(Uncut, Schedules, testing::Values(std::tuple(Schedule::kOff, 3, 2, 1)));
+
+TEST_F(ExecutorTest, AnyRankCountGivesTheLogitsOfOneEvenWithEmptyShards) {
+  const std::vector<StepResult> whole = run(traffic(), options_, 1);
+  for (const int ranks : {2, 4, 7}) {
+    const std::vector<StepResult> sharded = run(traffic(), options_, ranks);
+    for (std::size_t step = 0; step < whole.size(); ++step) {
+      ASSERT_EQ(sharded[step].tokens.size(), whole[step].tokens.size());
+      for (std::size_t i = 0; i < whole[step].tokens.size(); ++i) {
+        const TokenLogprob expected = whole[step].tokens[i].chosen;
+        EXPECT_EQ(sharded[step].tokens[i].chosen.token, expected.token);
+        EXPECT_NEAR(sharded[step].tokens[i].chosen.logprob, expected.logprob, 1e-5);
+      }
+    }
+  }
+}
+
+TEST_F(ExecutorTest, AFedBackTokenActsAsIfItHadBeenSent) {
+  const Forward prefill{0, {{1, {.seed = 3}}}, {{1, 0, prompt(0, 32), {4}, true}}};
+  const auto fed_back = run({{prefill}, {{1, {}, {{1, 32, {}, {2}, true}}}}}, options_, 1);
+  const TokenId first = fed_back[0].tokens[0].chosen.token;
+  EXPECT_EQ(run({{prefill}, {{1, {}, {{1, 32, {first}, {2}, true}}}}}, options_, 1), fed_back);
+}
+
+TEST_F(ExecutorTest, AMaskBindsItsOwnSlotAlone) {
+  Step step{{0, {{0}, {3}}, {{0, 0, prompt(0, 4), {0}, true}, {3, 0, prompt(0, 4), {1}, true}}}};
+  const TokenId unmasked = run({step}, options_, 2)[0].tokens[0].chosen.token;
+  ASSERT_NE(unmasked, 97);
+  step.sample.masks = {{3, {0, 0, 0, 1U << (97 % 32)}}};
+  const auto tokens = run({step}, options_, 2)[0].tokens;
+  EXPECT_EQ(tokens[0].chosen.token, unmasked);
+  EXPECT_EQ(tokens[1].chosen.token, 97);
+}
+
+TEST_F(ExecutorTest, RefusesAStepThatWouldReachOutsideItsBuffers) {
+  const auto span_refusal = [&](const Span& span) { return refusal({{0, {{1}}, {span}}}); };
+  EXPECT_THAT(span_refusal({4, 0, {1}, {0}}), HasSubstr("a slot is 4"));
+  EXPECT_THAT(span_refusal({1, 0, {kVocab}, {0}}), HasSubstr("a token id is 101"));
+  EXPECT_THAT(span_refusal({1, 0, {1}, {kBlocks}}), HasSubstr("a block id is 8"));
+  EXPECT_THAT(span_refusal({1, 32, {1}, {0}}), HasSubstr("length of a sequence is 33"));
+  EXPECT_THAT(span_refusal({1, 64, {1}, {0, 1, 2}}), HasSubstr("a position is 64"));
+  EXPECT_THAT(span_refusal({1, 0, prompt(0, 33), {0, 1}}), HasSubstr("number of tokens is 33"));
+  EXPECT_THAT(span_refusal({1, 0, {}, {0}}), HasSubstr("has sampled nothing"));
+  EXPECT_THAT(refusal({{0, {{1}}, {{1, 0, {1}, {0}, true}}}, {0, {{1, {1}}}}}),
+              HasSubstr("cover the vocabulary"));
+}
+
+TEST_F(ExecutorTest, TheKvPoolFollowsTheBudgetUpToWhatTheSlotsCanUse) {
+  const auto device = make_cpu_device({});
+  const auto group = device->join({});
+  const Executor executor(*device, *group, options_);
+  // Keys and values, 2 layers, 2 heads, 32 tokens, 8 floats.
+  constexpr std::size_t kBlockBytes = 2 * 2 * 2 * 32 * 8 * 4;
+  EXPECT_EQ(executor.kv_blocks_that_fit({.bytes = 6 * kBlockBytes - 1}), 5);
+  EXPECT_EQ(executor.kv_blocks_that_fit({}), 4 * 2);
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,190 @@
+#include "weft/engine/overlap/driver.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <utility>
+
+#include "weft/engine/backend/cpu/cpu_device.h"
+#include "weft/engine/backend/cpu/cpu_stream.h"
+#include "weft/tests/support/ranks.h"
+
+namespace weft::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Row = std::array<double, 4>;
+
+constexpr int kWidth = std::tuple_size_v<Row>;
+constexpr int kRows = 6;
+constexpr std::array<std::int32_t, kRows> kTokens{0, 1, 2, 3, 4, 5};
+
+void submit(Stream& stream, std::function<void()> task) {
+  static_cast<cpu::CpuStream&>(stream).submit(std::move(task));
+}
+
+float& at(const Matrix& matrix, int row, int column) {
+  return reinterpret_cast<float*>(matrix.row(row))[column];
+}
+
+// All tail: each partial sum is formula(token, column, that element of every input).
+class FormulaStage final : public Stage {
+ public:
+  using Formula = std::function<float(int token, int column, const std::vector<float>& inputs)>;
+
+  explicit FormulaStage(Formula formula) : formula_(std::move(formula)) {}
+
+  Tail run(const Chunk& chunk, const Context& /*ctx*/) const override {
+    const std::vector<Rows> inputs(chunk.inputs.begin(), chunk.inputs.end());
+    return [=, this, tokens = chunk.batch.tokens](Range rows, Matrix partial, const Context& ctx) {
+      submit(ctx.stream, [=, this] {
+        for (int i = 0; i < rows.size() * kWidth; ++i) {
+          const int row = rows.begin + i / kWidth;
+          std::vector<float> elements(inputs.size());
+          std::ranges::transform(inputs, elements.begin(),
+                                 [&](const Rows& x) { return at(x.values, row, i % kWidth); });
+          at(partial, i / kWidth, i % kWidth) = formula_(tokens[row], i % kWidth, elements);
+        }
+      });
+    };
+  }
+  std::size_t scratch_bytes(int /*rows*/) const override { return 0; }
+
+ private:
+  Formula formula_;
+};
+
+std::vector<float> drive(Device& device, Communicator& group, const Pipeline& pipeline,
+                         const OverlapOptions& options) {
+  Driver driver(device, group, pipeline, kRows, options);
+  const Plan plan = driver.plan(kRows);
+  EXPECT_EQ(plan.schedule, options.schedule);
+  EXPECT_EQ(std::ssize(plan.cuts), plan.schedule == Schedule::kOff ? 1 : options.chunks);
+  std::vector<Batch> batches;
+  for (const Range chunk : plan.chunks()) batches.push_back({chunk.size(), &kTokens[chunk.begin]});
+  const Matrix out = driver.run(plan, batches).front().values;
+  std::vector<float> values(kRows * kWidth);
+  driver.stream().copy(values.data(), out.data, out.bytes());
+  driver.stream().synchronize();
+  return values;
+}
+
+// Succeeds only if two parties are inside at the same time.
+class Meeting {
+ public:
+  explicit Meeting(std::chrono::milliseconds patience) : patience_(patience) {}
+
+  void attend() {
+    std::unique_lock lock(mutex_);
+    met_ = met_ || ++present_ == 2;
+    arrived_.notify_all();
+    arrived_.wait_for(lock, patience_, [this] { return met_; });
+    --present_;
+  }
+  bool met() const { return met_; }
+
+ private:
+  std::chrono::milliseconds patience_;
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  int present_ = 0;
+  bool met_ = false;
+};
+
+// Its first all-reduce stays at the meeting until the other party comes.
+class LingeringLink final : public Communicator {
+ public:
+  explicit LingeringLink(Meeting& meeting) : Communicator({}), meeting_(&meeting) {}
+  void abort() override {}
+
+ private:
+  void enqueue_all_reduce(const Matrix& /*rows*/, Stream& stream) override {
+    if (Meeting* meeting = std::exchange(meeting_, nullptr)) {
+      submit(stream, [meeting] { meeting->attend(); });
+    }
+  }
+  void enqueue_all_gather(const Matrix& /*rows*/, Stream& /*stream*/) override {}
+
+  Meeting* meeting_;
+};
+
+bool reduces_while_the_last_row_computes(Schedule schedule, std::chrono::milliseconds patience) {
+  Meeting meeting(patience);
+  Pipeline pipeline{DType::kF32, kWidth};
+  pipeline.links.push_back(
+      {std::make_unique<FormulaStage>([&](int token, int column, const auto& /*inputs*/) {
+         if (token == kRows - 1 && column == 0) meeting.attend();
+         return 1.0F;
+       }),
+       {.residual = SeamSpec::Residual::kStart, .outputs = {{{}, DType::kF32}}}});
+  LingeringLink link(meeting);
+  drive(*make_cpu_device({}), link, pipeline, {schedule});
+  return meeting.met();
+}
+
+TEST(Driver, AReductionRunsWhileTheNextChunkComputes) {
+  EXPECT_TRUE(reduces_while_the_last_row_computes(Schedule::kSplit, 60s));
+  EXPECT_TRUE(reduces_while_the_last_row_computes(Schedule::kInterleave, 60s));
+  EXPECT_FALSE(reduces_while_the_last_row_computes(Schedule::kOff, 50ms));
+}
+
+Row rms_normalized(Row row, const std::array<float, kWidth>& gain) {
+  double squares = 0;
+  for (const double value : row) squares += value * value;
+  for (int c = 0; c < kWidth; ++c) row[c] *= gain[c] / std::sqrt(squares / kWidth + 1e-6);
+  return row;
+}
+
+// Two norms feeding one tail (a parallel residual), a bias, a norm on the branch, and a residual
+// taken from the norm: none needs anything of the driver but its SeamSpec.
+TEST(Driver, ASeamComputesWhatItsSpecSays) {
+  constexpr int kRanks = 3;
+  std::array<float, kWidth> gain_a{1, 2, 3, 4};
+  std::array<float, kWidth> gain_b{0.5, -1, 2, 1};
+  std::array<float, kWidth> bias{0.25, -3, 1, 2};
+  const auto vector = [](auto& values) {
+    return Matrix::dense(values.data(), DType::kF32, 1, kWidth);
+  };
+  const Norm norm_a{NormKind::kRms, vector(gain_a), {}, 1e-6F};
+  const Norm norm_b{NormKind::kRms, vector(gain_b), {}, 1e-6F};
+  Pipeline pipeline{DType::kF32, kWidth};
+  pipeline.links.push_back({std::make_unique<FormulaStage>([](int token, int column, auto&) {
+                              return static_cast<float>(token * token - 2 * column);
+                            }),
+                            {.residual = SeamSpec::Residual::kStart,
+                             .outputs = {{norm_a, DType::kF32}, {norm_b, DType::kF32}}}});
+  pipeline.links.push_back(
+      {std::make_unique<FormulaStage>([](int, int, auto& x) { return x[0] - 2 * x[1]; }),
+       {vector(bias), norm_b, SeamSpec::Residual::kNormalized, {{norm_a, DType::kF32}}}});
+  pipeline.links.push_back({std::make_unique<FormulaStage>([](int, int, auto& x) { return x[0]; }),
+                            {.outputs = {{{}, DType::kF32}}}});
+
+  std::vector<float> expected;
+  for (const int token : kTokens) {
+    Row sum;
+    Row branch;
+    for (int c = 0; c < kWidth; ++c) sum[c] = kRanks * (token * token - 2 * c);
+    const Row a = rms_normalized(sum, gain_a);
+    const Row b = rms_normalized(sum, gain_b);
+    for (int c = 0; c < kWidth; ++c) branch[c] = kRanks * (a[c] - 2 * b[c]) + bias[c];
+    for (int c = 0; c < kWidth; ++c) sum[c] += rms_normalized(branch, gain_b)[c];
+    for (const double value : rms_normalized(sum, gain_a)) {
+      expected.push_back(static_cast<float>((1 + kRanks) * value));
+    }
+  }
+
+  const auto device = make_cpu_device({});
+  for (const Schedule schedule : {Schedule::kOff, Schedule::kSplit, Schedule::kInterleave}) {
+    const std::string id = device->new_group_id();
+    const auto results = on_ranks(kRanks, [&](int rank) {
+      return drive(*device, *device->join({.id = id, .rank = rank, .size = kRanks}), pipeline,
+                   {.schedule = schedule, .chunks = 3, .compute_streams = 2});
+    });
+    EXPECT_THAT(results, testing::Each(testing::Pointwise(testing::FloatNear(1e-4F), expected)));
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
