@@ -12,9 +12,12 @@ struct Gemm {
   // [N, K], of x's dtype. Kernels fetch weights early, so work that is still in flight on the
   // stream must not write them.
   Rows w;
-  Matrix bias{};      // Optional [1, N], of out's dtype.
-  Matrix out;         // [M, N]. Any float dtype for int8 operands; else theirs, or float32.
-  int sm_budget = 0;  // The most SMs to occupy, leaving the rest to a collective. 0 is all.
+  Matrix bias{};  // Optional [1, N], of out's dtype.
+  Matrix out;     // [M, N]. Any float dtype for int8 operands; else theirs, or float32.
+  // The most SMs to occupy, leaving the rest to a collective; 0 is all. It binds the int8 kernel
+  // for many rows, is a hint to cuBLASLt, and does not concern the brief blocks that multiply few
+  // rows.
+  int sm_budget = 0;
 };
 
 void check(const Gemm& op);

@@ -14,3 +14,4 @@ weft_library(kernels_cuda
   PRIVATE CUTLASS::headers fmt::fmt)
 target_compile_options(weft_kernels_cuda PRIVATE
   $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+add_subdirectory(gemm)

@@ -197,16 +197,19 @@ TEST_F(GemmTest, IsCorrectUnderAnySmBudget) {
 }
 
 TEST_F(GemmTest, WaitsForTheProductBeforeItInAGraph) {
-  const Gemm first = random_gemm({4, 64, 8192}, {kBF16, kBF16});
-  Gemm second = random_gemm({4, 16, 64}, {kBF16, kBF16});
-  second.x = {first.out};
-  const auto graph = device().capture(stream(), [&] {
-    stream().launch(first);
-    stream().launch(second);
-  });
-  graph->replay();
-  const std::vector<double> replayed = read(second.out);
-  EXPECT_TRUE(all_close(replayed, result(second), 0, 0));
+  for (const int rows : {4, 136}) {
+    // A slow product writes the scales of a quick one.
+    const Gemm first = random_gemm({1, rows, 16384}, {kI8, kF32});
+    Gemm second = random_gemm({rows, 16, 64}, {kI8, kBF16});
+    second.x.scales = static_cast<float*>(first.out.data);
+    const auto graph = device().capture(stream(), [&] {
+      stream().launch(first);
+      stream().launch(second);
+    });
+    graph->replay();
+    const std::vector<double> replayed = read(second.out);
+    EXPECT_TRUE(all_close(replayed, result(second), 0, 0));
+  }
 }
 
 TEST_F(GemmTest, RefusesOperandsThatDoNotFit) {
