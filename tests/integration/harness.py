@@ -65,13 +65,13 @@ class Build:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("WEFT_")}
         command = [self.programs / "weft", *map(str, args)]
         return subprocess.Popen(
-            command, env=inherited | (env or {}), start_new_session=True, text=True, **popen
+            command, env=inherited | (env or {}), start_new_session=True, **popen
         )
 
     def run(self, *args, env=None):
         with self.spawn(*args, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             try:
-                output = process.communicate(timeout=TIMEOUT_S)
+                output = [stream.decode() for stream in process.communicate(timeout=TIMEOUT_S)]
             finally:
                 kill_group(process)
         return subprocess.CompletedProcess(process.args, process.returncode, *output)
@@ -139,6 +139,11 @@ class Server:
 
     def stream(self, prompt, **settings):
         return self.call("GenerateStream", **request(prompt, **settings))
+
+    def is_healthy(self, service=b""):
+        """Spells out its few bytes of protobuf, to need no package for the health service."""
+        check = self.channel.unary_unary("/grpc.health.v1.Health/Check")
+        return check(b"\x0a" + bytes([len(service)]) + service, timeout=TIMEOUT_S) == b"\x08\x01"
 
     def status(self):
         return self.call("GetStatus")

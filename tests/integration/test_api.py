@@ -117,7 +117,7 @@ def assert_stops_at_third_token(server, checkpoint, **settings):
     prompt, answer = checkpoint.prompts[0], checkpoint.answers[0]
     response = server.generate(prompt, max_tokens=len(answer), **settings)
     assert (list(response.token_ids), response.finish_reason) == (answer[:3], FINISH_STOP)
-    assert response.text == server.call("Detokenize", token_ids=answer[:2]).text
+    assert response.text == server.generate(prompt, max_tokens=2).text
 
 
 def test_a_stop_token_ends_the_answer_and_adds_no_text(server, shared_llama):
@@ -147,16 +147,14 @@ def test_status_describes_the_model(server, shared_llama):
     assert (status.model.vocab_size, status.model.max_model_len) == (shared_llama.vocab_size, 256)
 
 
-# The next two spell out their few bytes of protobuf, to need no packages for the standard services.
-@pytest.mark.parametrize("service", [b"", b"weft.v1.Inference"])
-def test_health_service_says_serving(server, service):
-    check = server.channel.unary_unary("/grpc.health.v1.Health/Check")
-    assert check(b"\x0a" + bytes([len(service)]) + service, timeout=TIMEOUT_S) == b"\x08\x01"
+def test_health_service_says_serving(server):
+    assert server.is_healthy()
+    assert server.is_healthy(b"weft.v1.Inference")
 
 
 def test_reflection_lists_the_public_services_only(server):
     path = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
-    list_services = b"\x3a\x00"
+    list_services = b"\x3a\x00"  # Field 7 of the request, empty.
     (listing,) = server.channel.stream_stream(path)(iter([list_services]), timeout=TIMEOUT_S)
     assert b"weft.v1.Inference" in listing
     assert listing.count(b"weft.") == 1

@@ -62,9 +62,12 @@ def test_bench_latency_needs_only_a_config(build, llama):
     for file in ["model.safetensors", "tokenizer.json"]:
         (llama.folder / file).unlink()
     serving = flags(model=llama.folder, load_format="dummy", device="cpu", quantization="int8")
-    load = flags(input_len=64, output_len=8, num_iters=2, json=True)
+    load = flags(input_len=64, output_len=64, num_iters=2, json=True)
     report = json.loads(output_of(build, "bench", "latency", *serving, *load))
-    assert (report["input_len"], report["output_len"]) == (64, 8)
+    assert (report["input_len"], report["output_len"]) == (64, 64)
+    assert (report["quantization"], report["ranks"]) == ("int8", 1)
+    for rate in report["prefill_tokens_per_s"], report["decode_tokens_per_s"]:
+        assert 0 < rate["min"] <= rate["median"] <= rate["max"]
 
 
 @pytest.mark.parametrize(

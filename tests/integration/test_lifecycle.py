@@ -80,6 +80,17 @@ def test_a_worker_killed_while_serving_is_named_and_ends_the_group(endless_serve
     assert_all_end(workers)
 
 
+def test_health_and_status_answer_in_the_middle_of_a_step(endless_server):
+    straggler = worker_pids(endless_server)[1]
+    os.kill(straggler, signal.SIGSTOP)
+    answer = endless_server.submit([1] * 100, max_tokens=1)
+    wait_until(lambda: endless_server.replica().running_requests, "the step to start")
+    assert endless_server.is_healthy()
+    assert not answer.done()
+    os.kill(straggler, signal.SIGCONT)
+    assert len(answer.result().token_ids) == 1
+
+
 def test_a_worker_killed_while_loading_is_named_and_ends_the_group(serve, real_model):
     server = serve(real_model, tp=2, dtype="float32", wait=False)
 
