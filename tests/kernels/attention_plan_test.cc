@@ -8,9 +8,11 @@ namespace {
 constexpr int kSms = 132;
 constexpr HeadMap kHeads{.query_heads = 32, .kv_heads = 8, .head_size = 128, .group = 4};
 
-TEST(AttentionPlanTest, OneLongSequenceReachesEverySm) {
+TEST(AttentionPlanTest, OneLongSequenceFillsOneWaveOfBlocks) {
   const DecodePlan plan = plan_decode(1, kHeads, kSms);
-  EXPECT_GE(ContextSplits({0, 32000}, plan).count() * kHeads.kv_heads, kSms);
+  const int blocks = ContextSplits({0, 32000}, plan).count() * kHeads.kv_heads;
+  EXPECT_LE(blocks, kSms);
+  EXPECT_GT(blocks + kHeads.kv_heads, kSms);
 }
 
 TEST(AttentionPlanTest, ShortContextsAndLargeBatchesAreNotSplit) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <vector>
 
@@ -150,7 +151,7 @@ class AttentionTest : public DeviceTest {
 
  private:
   Matrix cache_array(const Case& c, const Problem& problem, DType dtype) {
-    std::uniform_real_distribution<float> unit_variance(-std::sqrt(3.0F), std::sqrt(3.0F));
+    std::uniform_real_distribution<float> unit_variance(-std::numbers::sqrt3, std::numbers::sqrt3);
     std::vector<float> array(slot_offset(c.heads, problem.table.size() + 1, 0, 0), NAN);
     for (const Segment& segment : problem.segments) {
       const int oldest = c.window > 0 ? segment.context - segment.rows + 1 - c.window : 0;

@@ -8,9 +8,12 @@
 namespace weft::cuda::attention {
 namespace {
 
-constexpr int kWarps = 4;
-constexpr int kStages = 3;
-constexpr int kPrefetchedSteps = 4;
+// One such block fills an SM. On an H100 with 32/8 heads of 128, one sequence takes 3.3 us at
+// context 256 and 47 us at 32,000; two blocks of 4 warps and 3 stages take 3.8 and 49.
+constexpr int kWarps = 8;
+constexpr int kStages = 2;
+// The splits of one sequence with 8 KV heads on an H100, so that they merge in one round trip.
+constexpr int kMergedSplits = 16;
 
 constexpr int kThreads = kWarps * kLanes;
 constexpr int kStageRows = 2 * kDecodeStepKeys;  // Keys, then values.
@@ -101,7 +104,6 @@ class DecodeBlock {
       commit_copies();
     };
 
-    reader.prefetch(min(steps, kPrefetchedSteps));
     await_previous_kernel();
     group_.template load<kDecodeQueries, kThreads>(op_.queries, first_query_, Shared::at(memory_));
     commit_copies();
@@ -145,7 +147,8 @@ class DecodeBlock {
     __syncthreads();
     if (!__syncthreads_or(threadIdx.x == 0 && arrive_last(arrivals, splits))) return;
     for_each_quad([&](int query, int quad) {
-      store(query, quad, merge<16>(splits, [&](int i) { return results[i].get(query, quad); }));
+      store(query, quad,
+            merge<kMergedSplits>(splits, [&](int i) { return results[i].get(query, quad); }));
     });
   }
 

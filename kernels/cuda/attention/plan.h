@@ -33,8 +33,9 @@ struct DecodePlan {
 };
 
 constexpr DecodePlan plan_decode(int sequences, const HeadMap& heads, int sm_count) {
-  constexpr int kBlocksPerSm = 2;
+  // One block merges all splits of a context, which must stay a small part of the whole.
   constexpr int kMaxSplits = 64;
+  // On an H100, 256 keys take 3.3 us in one block and 3.9 us in two; near 500 keys it is a tie.
   constexpr int kMinSplitKeys = 256;
   // A batch that about fills the GPU unsplit still cuts its long contexts, into a few waves of
   // blocks, so that one long sequence does not finish alone.
@@ -43,11 +44,10 @@ constexpr DecodePlan plan_decode(int sequences, const HeadMap& heads, int sm_cou
 
   const int head_tiles = ceil_div(widest_group(heads), kDecodeQueries);
   const int unsplit = sequences * heads.kv_heads * head_tiles;
-  const int resident = sm_count * kBlocksPerSm;
-  if (unsplit * kWaves <= resident) {
-    return {head_tiles, std::min(resident / unsplit, kMaxSplits), kMinSplitKeys};
+  if (unsplit * kWaves <= sm_count) {
+    return {head_tiles, std::min(sm_count / unsplit, kMaxSplits), kMinSplitKeys};
   }
-  return {head_tiles, ceil_div(resident * kWaves, unsplit), kMinWaveSplitKeys};
+  return {head_tiles, ceil_div(sm_count * kWaves, unsplit), kMinWaveSplitKeys};
 }
 
 // A context's steps of kDecodeStepKeys keys, dealt evenly to as many splits as it is worth.

@@ -38,10 +38,6 @@ __device__ void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-__device__ inline void prefetch_to_l2(const void* from, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-}
-
 // Counts an arrival and tells whether it was the last of `expected`, which resets the counter. The
 // last one sees all that the others wrote before they arrived.
 __device__ inline bool arrive_last(int* counter, int expected) {
@@ -53,7 +49,7 @@ __device__ inline bool arrive_last(int* counter, int expected) {
   return earlier == expected - 1;
 }
 
-// exp2f without its handling of subnormal results, which costs three more instructions.
+// One instruction: exp2f without its handling of subnormal results.
 __device__ inline float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -38,29 +38,38 @@ struct SharedHeads {
     return load_fragment_transposed(lane_address(i, j, lane_index() % 16, lane_index() / 16));
   }
 
-  // Deals kRows rows to kThreads consecutive threads, and calls visit(row, byte in the head, offset
-  // in shared memory) for each chunk of this thread's.
-  template <int kRows, int kThreads, typename Visit>
-  __device__ static void for_each_chunk(Visit visit) {
-    constexpr int kThreadsPerRow = kRowBytes / kChunkBytes;
-    constexpr int kRowsPerPass = kThreads / kThreadsPerRow;
-    const int chunk = threadIdx.x % kThreadsPerRow;
-    const int first_row = threadIdx.x % kThreads / kThreadsPerRow;
-    if (chunk >= kChunks) return;
-#pragma unroll
-    for (int row = 0; row < kRows; row += kRowsPerPass) {
-      if (kRows % kRowsPerPass != 0 && first_row + row >= kRows) return;
-      visit(first_row + row, chunk * kChunkBytes,
-            offset_of(first_row + row % 8, chunk) + row / 8 * 8 * kRowBytes);
-    }
-  }
-
  private:
   // Equals offset_of(16 * i + row, 2 * j + chunk), arranged so that unrolled callers need four
   // registers and otherwise constants.
   __device__ std::uint32_t lane_address(int i, int j, int row, int chunk) const {
     return address + (offset_of(row, chunk) ^ (j % 4 * 2 * kChunkBytes)) +
            (i * 16 * kRowBytes + j / 4 * 8 * kChunkBytes);
+  }
+};
+
+// One thread's part in moving rows of heads, among kThreads consecutive threads: the same chunk of
+// every few rows.
+template <int kHeadSize, int kThreads>
+struct ChunkShare {
+  using Shared = SharedHeads<kHeadSize>;
+  static constexpr int kThreadsPerRow = Shared::kRowBytes / kChunkBytes;
+  static constexpr int kRowsPerPass = kThreads / kThreadsPerRow;
+
+  int first_row = threadIdx.x % kThreads / kThreadsPerRow;
+  int chunk = threadIdx.x % kThreadsPerRow;
+
+  __device__ int byte() const { return chunk * kChunkBytes; }
+
+  // Calls visit(rows past first_row, offset in shared memory) for its chunks of kRows rows.
+  template <int kRows, int kUnroll = kRows, typename Visit>
+  __device__ void for_each(Visit visit) const {
+    if (chunk >= Shared::kChunks) return;
+#pragma unroll kUnroll
+    for (int rows = 0; rows < kRows; rows += kRowsPerPass) {
+      if (kRows % kRowsPerPass != 0 && first_row + rows >= kRows) return;
+      visit(rows,
+            Shared::offset_of(first_row + rows % 8, chunk) + rows / 8 * 8 * Shared::kRowBytes);
+    }
   }
 };
 
@@ -91,14 +100,30 @@ class QueryGroup {
   // Starts copying kRows queries, with zeros past the group's end.
   template <int kRows, int kThreads>
   __device__ void load(const Matrix& queries, int first, Shared to) const {
-    Shared::template for_each_chunk<kRows, kThreads>([&](int row, int byte, int offset) {
-      const bool present = first + row < size();
-      copy_chunk_async(to.address + offset, head_in(queries, present ? first + row : 0) + byte,
-                       present);
+    const ChunkShare<kHeadSize, kThreads> share;
+    share.template for_each<kRows, kUnroll>([&](int rows, int offset) {
+      const int query = first + share.first_row + rows;
+      copy_chunk_async(to.address + offset, head_in(queries, min(query, size() - 1)) + share.byte(),
+                       query < size());
+    });
+  }
+
+  // Writes out those of a warp's kRows results that belong to the group.
+  template <int kRows>
+  __device__ void store(const std::byte* shared, int first, const Matrix& out) const {
+    const ChunkShare<kHeadSize, kLanes> share;
+    share.template for_each<kRows, kUnroll>([&](int rows, int offset) {
+      const int query = first + share.first_row + rows;
+      if (query >= size()) return;
+      *reinterpret_cast<uint4*>(head_in(out, query) + share.byte()) =
+          *reinterpret_cast<const uint4*>(shared + offset);
     });
   }
 
  private:
+  // Unrolled fully, load() keeps its addresses alive for store(), and prefill spills registers.
+  static constexpr int kUnroll = 4;
+
   __device__ int row_of(int query) const { return static_cast<unsigned>(query) / heads_.size(); }
 
   Segment segment_;
@@ -126,27 +151,23 @@ class KvReader {
     look_up(0);
   }
 
-  // Warms the L2 cache with the first pieces. Harmless while earlier kernels still write them.
-  __device__ void prefetch(int pieces) const {
-    if (lane_index() >= pieces) return;
-    const std::int64_t at = byte_of(lane_block_, key_of(lane_index()));
-    prefetch_to_l2(static_cast<std::byte*>(op_.cache.keys) + at, kKeys * Shared::kHeadBytes);
-    prefetch_to_l2(static_cast<std::byte*>(op_.cache.values) + at, kKeys * Shared::kHeadBytes);
-  }
-
   // Starts copying a piece, with kThreads consecutive threads. Pieces must be taken in order.
   template <int kThreads>
   __device__ void load(int piece, Shared keys, Shared values) {
     if (piece % kLanes == 0 && piece > 0) look_up(piece);
     const int first = key_of(piece);
-    const std::int64_t start = byte_of(__shfl_sync(kAllLanes, lane_block_, piece % kLanes), first);
-    const auto copy_rows = [&](auto present) {
-      Shared::template for_each_chunk<kKeys, kThreads>([&](int row, int byte, int offset) {
-        const std::int64_t at = start + row * Shared::kHeadBytes + byte;
-        copy_chunk_async(keys.address + offset, static_cast<std::byte*>(op_.cache.keys) + at,
-                         present(first + row));
-        copy_chunk_async(values.address + offset, static_cast<std::byte*>(op_.cache.values) + at,
-                         present(first + row));
+    const ChunkShare<kHeadSize, kThreads> share;
+    const std::int64_t block = __shfl_sync(kAllLanes, lane_block_, piece % kLanes);
+    const int slot = static_cast<unsigned>(first) % kKvBlockTokens + share.first_row;
+    const std::int64_t head = (block * op_.heads.kv_heads + kv_head_) * kKvBlockTokens + slot;
+    const std::int64_t at = head * Shared::kHeadBytes + share.byte();
+    const std::byte* from_keys = static_cast<std::byte*>(op_.cache.keys) + at;
+    const std::byte* from_values = static_cast<std::byte*>(op_.cache.values) + at;
+    const auto copy_rows = [&](auto wanted) {
+      share.template for_each<kKeys>([&](int rows, int offset) {
+        const bool present = wanted(first + share.first_row + rows);
+        copy_chunk_async(keys.address + offset, from_keys + rows * Shared::kHeadBytes, present);
+        copy_chunk_async(values.address + offset, from_values + rows * Shared::kHeadBytes, present);
       });
     };
     if (first >= keys_.begin && first + kKeys <= keys_.end) {
@@ -163,11 +184,6 @@ class KvReader {
   __device__ void look_up(int piece) {
     const unsigned key = key_of(piece + lane_index());
     lane_block_ = key < keys_.end ? op_.batch.block_table[first_block_ + key / kKvBlockTokens] : 0;
-  }
-
-  __device__ std::int64_t byte_of(std::int64_t block, unsigned key) const {
-    return ((block * op_.heads.kv_heads + kv_head_) * kKvBlockTokens + key % kKvBlockTokens) *
-           Shared::kHeadBytes;
   }
 
   const Attention& op_;

@@ -50,7 +50,10 @@ class WarpAttention {
       Softmax softmax = softmaxes_[slot];
       softmax.sum += __shfl_xor_sync(kAllLanes, softmax.sum, 1);
       softmax.sum += __shfl_xor_sync(kAllLanes, softmax.sum, 2);
-      visit(query_of(slot), softmax, [&](auto take) { for_each_pair(out_, slot, take); });
+      visit(query_of(slot), softmax, [&](auto take) {
+        for_each_pair(out_, slot,
+                      [&](int column, float x, float y) { take(first_column() + column, x, y); });
+      });
     }
   }
 
@@ -66,13 +69,15 @@ class WarpAttention {
   };
 
   __device__ static int query_of(int slot) { return lane_index() / 4 + 8 * slot; }
+  __device__ static int first_column() { return lane_index() % 4 * 2; }
 
+  // Columns count from first_column(), which makes them constants.
   template <int kColumns, typename Visit>
   __device__ static void for_each_pair(Sums<kColumns>& sums, int slot, Visit visit) {
 #pragma unroll
     for (int n = 0; n < kColumns / 8; ++n) {
       float* pair = &sums.tiles[slot / 2][n][slot % 2 * 2];
-      visit(8 * n + lane_index() % 4 * 2, pair[0], pair[1]);
+      visit(8 * n, pair[0], pair[1]);
     }
   }
 
@@ -104,9 +109,9 @@ class WarpAttention {
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
       const Range visible = keys_of(query_of(slot));
-      const auto hidden = [&](int column) {
-        return static_cast<unsigned>(first_key + column - visible.begin) >= visible.size();
-      };
+      const unsigned start = first_key + first_column() - visible.begin;
+      // Keys before the range wrap around to large numbers.
+      const auto hidden = [&](int column) { return start + column >= visible.size(); };
       for_each_pair(scores, slot, [&](int column, float& x, float& y) {
         if (hidden(column)) x = -INFINITY;
         if (hidden(column + 1)) y = -INFINITY;
