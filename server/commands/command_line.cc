@@ -45,7 +45,9 @@ class Flags {
 
   // CLI::Range lets NaN through.
   void fraction(const char* name, double& target, bool may_be_whole, const char* help) const {
-    value(name, target, help)->check([may_be_whole](const std::string& text) -> std::string {
+    CLI::Option* option = value(name, target, help);
+    if (target == 0) option->default_str("");
+    option->check([may_be_whole](const std::string& text) -> std::string {
       const double share = std::strtod(text.c_str(), nullptr);
       if (share > 0 && (share < 1 || (may_be_whole && share == 1))) return {};
       return text + " is not between 0 and 1";
@@ -72,6 +74,12 @@ class Flags {
   CLI::App& command_;
   const char* group_;
 };
+
+// CLI11 would wrap it around for an unsigned type. The transform added last runs first.
+std::string refuse_negative(std::string text) {
+  if (text.find('-') != std::string::npos) throw CLI::ValidationError(text + " is negative");
+  return text;
+}
 
 void add_device_flags(const Flags& add, PlacementOptions& placement) {
   using enum DeviceChoice;
@@ -131,7 +139,8 @@ void add_capacity_flags(const Flags& add, ServeOptions& options) {
                /*may_be_whole=*/true, "The share of each GPU's memory to use");
   add.value("--kv-cache-memory-bytes", options.kv_budget.bytes,
             "Each rank's KV cache, such as 8G [default: what is left on a GPU, 4G on the CPU]")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""));
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+      ->transform(refuse_negative);
 }
 
 void check_placement(const PlacementOptions& placement) {
@@ -250,7 +259,7 @@ class Parser {
     add.value("--temperature", options.temperature, "0 is greedy [default: the model's]");
     add.value("--top-k", options.top_k, "0 keeps all tokens [default: the model's]");
     add.value("--top-p", options.top_p, "1 keeps all tokens [default: the model's]");
-    add.value("--seed", options.seed, "[default: random]");
+    add.value("--seed", options.seed, "[default: random]")->transform(refuse_negative);
     add.value("--stop", options.stop, "End before this text; may be repeated")
         ->default_str("")
         ->allow_extra_args(false);

@@ -1,0 +1,116 @@
+// From the command line to the ranks' programs and the model's length.
+#include "weft/server/commands/command_line.h"
+#include "weft/server/commands/model_length.h"
+#include "weft/tests/support/errors.h"
+#include "weft/tests/support/temp_folder.h"
+
+namespace weft::test {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+template <typename Command>
+Command parse(std::vector<const char*> words) {
+  words.insert(words.begin(), "weft");
+  return std::get<Command>(parse_command_line(words).command);
+}
+
+ServeOptions with_config(const char* text) {
+  const TempFolder folder;
+  return parse<ServeOptions>({"serve", "--config", folder.write("weft.yaml", text).c_str()});
+}
+
+TEST(CommandLine, ServeFlagsReachTheirOptions) {
+  const auto options =
+      parse<ServeOptions>({"serve", "--gpus", "1,1", "m", "--dtype=float16", "--quantization",
+                           "int8", "--overlap", "split", "--overlap-split-ratio", "0.4",
+                           "--kv-cache-memory-bytes", "2G", "--enforce-eager"});
+  EXPECT_EQ(options.model.name, "m");
+  EXPECT_THAT(options.placement.gpus, ElementsAre(1, 1));
+  EXPECT_EQ(options.executor.dtype, DType::kF16);
+  EXPECT_EQ(options.executor.quantization, Quantization::kInt8);
+  EXPECT_EQ(options.executor.overlap.schedule, Schedule::kSplit);
+  EXPECT_EQ(options.executor.overlap.split_ratio, 0.4);
+  EXPECT_EQ(options.executor.graphs, false);
+  EXPECT_EQ(options.kv_budget.bytes, 2ULL << 30);
+  EXPECT_FALSE(options.max_model_len);
+}
+
+TEST(CommandLine, AClientUsesEitherAnAddressOrAPrivateServer) {
+  const auto remote = parse<ClientCommand>({"generate", "--stop", "a", "p", "--server", "h:1"});
+  EXPECT_EQ(std::get<std::string>(remote.server), "h:1");
+  EXPECT_EQ(std::get<GenerateOptions>(remote.action).prompt, "p");
+  const auto local = parse<ClientCommand>({"bench", "latency", "--model", "m"});
+  EXPECT_EQ(std::get<ServeOptions>(local.server).api.port, 0);
+  EXPECT_THAT(error_of([] { parse<ClientCommand>({"generate", "p", "--tp", "2"}); }),
+              HasSubstr("needs --model"));
+}
+
+TEST(ConfigFile, ReadsYamlAndTomlLines) {
+  const ServeOptions options = with_config(
+      "---\n# Both styles.\nmodel: a#b  # c\nhost: ::1\r\nmax_num_seqs = 3\n"
+      "served-model-name = \"x # y\"\ngpus: [2, 0]\nenforce-eager: true\n");
+  EXPECT_EQ(options.model.name, "a#b");
+  EXPECT_EQ(options.api.host, "::1");
+  EXPECT_EQ(options.executor.max_num_seqs, 3);
+  EXPECT_EQ(options.served_model_name, "x # y");
+  EXPECT_THAT(options.placement.gpus, ElementsAre(2, 0));
+  EXPECT_EQ(options.executor.graphs, false);
+  EXPECT_FALSE(with_config("model: m\nenforce-eager: false").executor.graphs);
+}
+
+TEST(ConfigFile, NamesTheLineThatItRefuses) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"model: m\nwarp: 1", "yaml:2: unknown key warp"},
+      {"tp: 0", "yaml:1: --tensor-parallel-size"},
+      {"gpu-memory-utilization: nan", "yaml:1: --gpu-memory-utilization"},
+      {"kv-cache-memory-bytes: -1", "-1 is negative"},
+      {"tp: 1\ntp: 2", "yaml:2: tp is set twice"},
+      {"gpus:\n  - 0", "yaml:1: expected"},
+      {"model = \"open", "yaml:1: expected"},
+  };
+  for (const auto& bad : cases) {
+    EXPECT_THAT(error_of([&] { with_config(bad.first); }), HasSubstr(bad.second));
+  }
+}
+
+TEST(Placement, AutoTakesGpusIfThereAreAnyAndSharesOutCoresOtherwise) {
+  EXPECT_THAT(place_ranks({.ranks = 2}, {.gpus = 4}).gpus, ElementsAre(0, 1));
+  EXPECT_THAT(place_ranks({.device = DeviceChoice::kCpu}, {.gpus = 4}).gpus, IsEmpty());
+  EXPECT_EQ(place_ranks({.ranks = 3}, {.cores = 16}).threads, 5);
+  EXPECT_EQ(place_ranks({.ranks = 3}, {.cores = 2}).threads, 1);
+  EXPECT_EQ(place_ranks({.gpus = {0, 0, 0}}, {.gpus = 1}).ranks, 3);
+}
+
+TEST(Placement, TooFewGpusIsAnErrorWithAWayOut) {
+  EXPECT_THAT(error_of([] { place_ranks({.ranks = 2}, {.gpus = 1}); }), HasSubstr("--gpus 0,0"));
+  EXPECT_THAT(error_of([] { place_ranks({.gpus = {2}}, {.gpus = 2}); }), HasSubstr("GPU 2"));
+  EXPECT_THAT(error_of([] { place_ranks({.gpus = {0}}, {}); }), HasSubstr("--device cpu"));
+}
+
+TEST(Placement, RanksPassForSeparateHostsOnlyWhenTheyShareACard) {
+  EXPECT_THAT(worker_program({.ranks = 2, .gpus = {0, 1}}, 1, "").environment,
+              ElementsAre("NCCL_SOCKET_IFNAME=lo"));
+  EXPECT_THAT(worker_program({.ranks = 2, .gpus = {0, 0}}, 1, "").environment,
+              ElementsAre("NCCL_SOCKET_IFNAME=lo", "NCCL_HOSTID=weft-rank-1"));
+}
+
+TEST(Process, ReportsOutputAndHowItEnded) {
+  EXPECT_EQ(output_of({"/bin/sh", {"-c", "echo $HOME"}, {"HOME=loom"}}), "loom\n");
+  EXPECT_THAT(error_of([] { output_of({"/bin/sh", {"-c", "exit 3"}}); }), HasSubstr("status 3"));
+  EXPECT_THAT(error_of([] { output_of({"/bin/sh", {"-c", "kill -9 $$"}}); }),
+              HasSubstr("signal 9"));
+}
+
+TEST(ModelLength, IsLoweredToFitThePoolOnlyIfTheUserDidNotSetIt) {
+  EXPECT_EQ(length_within_pool(4096, /*asked=*/true, 4096), 4096);
+  EXPECT_EQ(length_within_pool(131072, /*asked=*/false, 41216), 41216);
+  EXPECT_THAT(error_of([] { length_within_pool(131072, /*asked=*/true, 41216); }),
+              HasSubstr("holds 41,216 tokens, less than one request of --max-model-len 131072\n"
+                        "  try --max-model-len 41216"));
+  EXPECT_THAT(error_of([] { length_within_pool(64, /*asked=*/false, 0); }), HasSubstr("no memory"));
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,70 @@
+#include <gtest/gtest.h>
+
+#include <tuple>
+
+#include "weft/server/wire/convert.h"
+
+namespace weft {
+namespace {
+
+template <typename T>
+T round_trip(const T& value) {
+  decltype(to_wire(value)) received;
+  EXPECT_TRUE(received.ParseFromString(to_wire(value).SerializeAsString()));
+  return from_wire(received);
+}
+
+// A structured binding names every member, so a new one fails to compile here until it is sent.
+auto members(const ExecutorOptions& options) {
+  const auto& [folder, format, dtype, quantization, length, seqs, tokens, logprobs, graphs,
+               overlap] = options;
+  const auto& [schedule, chunks, ratio, min_tokens, streams, sms] = overlap;
+  return std::tuple(folder, format, dtype, quantization, length, seqs, tokens, logprobs, graphs,
+                    schedule, chunks, ratio, min_tokens, streams, sms);
+}
+
+auto members(const KvBudget& budget) {
+  const auto& [utilization, ranks, bytes] = budget;
+  return std::tuple(utilization, ranks, bytes);
+}
+
+auto members(const GroupOptions& options) {
+  const auto& [id, rank, size, sms] = options;
+  return std::tuple(id, rank, size, sms);
+}
+
+template <typename T>
+bool survives(const T& options) {
+  return members(round_trip(options)) == members(options);
+}
+
+TEST(Wire, StepsAndResultsSurviveTheTrip) {
+  const Forward forward{1ULL << 40,
+                        {{3, {0.5F, 7, 0.25F, ~0ULL, 2}}},
+                        {{3, 64, {5, 6}, {8, 9}, false}, {1, 9, {}, {}, true}}};
+  const Sample sample{7, {{2, {0xFFFFFFFF, 1}}}};
+  const StepResult result{
+      9, {{1, {4, -0.5F}, {{4, -0.5F}, {2, -3}}}, {0, {6, -1}}}, {Schedule::kInterleave, 4, true}};
+  EXPECT_EQ(round_trip(forward), forward);
+  EXPECT_EQ(round_trip(sample), sample);
+  EXPECT_EQ(round_trip(result), result);
+}
+
+TEST(Wire, OptionsSurviveTheTripAndZeroIsNotUnset) {
+  EXPECT_TRUE(survives(ExecutorOptions{}));
+  EXPECT_TRUE(survives(ExecutorOptions{"/not/utf-8/\xff", LoadFormat::kDummy, DType::kF32,
+                                       Quantization::kInt8, 1, 2, 3, 4, false,
+                                       OverlapOptions{Schedule::kOff, 5, 0.3, 0, 6, 7}}));
+  EXPECT_TRUE(survives(KvBudget{}));
+  EXPECT_TRUE(survives(KvBudget{0.5, 2, 1ULL << 36}));
+  EXPECT_TRUE(survives(GroupOptions{std::string("\0\xff", 2), 1, 2, 3}));
+}
+
+TEST(Wire, RefusesAResultWithUnevenAlternatives) {
+  wire::StepResult message;
+  message.add_tokens()->add_top_tokens(1);
+  EXPECT_THROW(from_wire(message), std::runtime_error);
+}
+
+}  // namespace
+}  // namespace weft
