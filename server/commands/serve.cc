@@ -19,7 +19,7 @@ namespace {
 using std::chrono::steady_clock;
 
 constexpr std::uint64_t kFirstEpoch = 1;
-// For a worker to exit by itself once its stream has closed.
+// A dying worker's stream closes before its exit status can be read.
 constexpr std::chrono::seconds kExitGrace{2};
 // A GPU needs thousands of rows to be busy. On a CPU, that many would stall decoding for seconds.
 constexpr int kCudaStepTokens = 8192;
@@ -69,8 +69,6 @@ class Server {
   ~Server() {
     close(GroupEnded::by_request().what());
     api_.shut_down();
-    const auto deadline = steady_clock::now() + kExitGrace;
-    for (const Process& worker : workers_) worker.wait_until(deadline);
   }
 
   // Returns after stop(), and throws if the ranks fail. `on_ready` must not block.
@@ -136,6 +134,8 @@ class Server {
   void close(const std::string& cause) {
     api_.close();
     if (replica_) replica_->close(cause);
+    // Workers hold nothing worth saving, and one that is still dialling would report an error.
+    workers_.clear();
     group_.disconnect();
   }
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <limits>
 #include <mutex>
 #include <utility>
 
@@ -122,7 +123,7 @@ class WorkerGroup::Coordinator final : public wire::Coordinator::Service {
 
   std::optional<int> assign_rank(const wire::Report& first, grpc::ServerContext* context) {
     const std::lock_guard lock(mutex_);
-    for (int rank = 0; rank < size() && !ended_; ++rank) {
+    for (int rank = 0; rank < size(); ++rank) {
       if (workers_[rank].context != nullptr || (first.has_rank() && first.rank() != rank)) continue;
       workers_[rank].context = context;
       return rank;
