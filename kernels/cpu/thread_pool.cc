@@ -7,7 +7,7 @@ namespace {
 // rather than spinning keeps this cheap when ranks outnumber cores.
 constexpr int kYieldsBeforeSleep = 200;
 
-void await_change(const std::atomic<std::uint32_t>& value, std::uint32_t old) {
+void await_change(const std::atomic<int>& value, int old) {
   for (int i = 0; i < kYieldsBeforeSleep && value.load() == old; ++i) std::this_thread::yield();
   value.wait(old);
 }
@@ -19,9 +19,8 @@ ThreadPool::ThreadPool(int threads) {
 }
 
 ThreadPool::~ThreadPool() {
-  task_ = nullptr;
-  ++round_;
-  round_.notify_all();
+  unclaimed_ = kDismissed;
+  unclaimed_.notify_all();
 }
 
 void ThreadPool::for_each(int count, const std::function<void(int)>& task) {
@@ -31,25 +30,27 @@ void ThreadPool::for_each(int count, const std::function<void(int)>& task) {
   }
   task_ = &task;
   count_ = count;
-  next_ = 0;
-  busy_helpers_ = helpers_.size();
-  ++round_;
-  round_.notify_all();
+  unfinished_ = count;
+  unclaimed_ = count;
+  unclaimed_.notify_all();
   take_tasks();
-  while (const std::uint32_t busy = busy_helpers_.load()) await_change(busy_helpers_, busy);
+  while (const int left = unfinished_.load()) await_change(unfinished_, left);
 }
 
 void ThreadPool::help() {
-  for (std::uint32_t seen = 0;; ++seen) {
-    await_change(round_, seen);
-    if (task_ == nullptr) return;
+  while (unclaimed_ != kDismissed) {
     take_tasks();
-    if (--busy_helpers_ == 0) busy_helpers_.notify_one();
+    await_change(unclaimed_, 0);
   }
 }
 
 void ThreadPool::take_tasks() {
-  for (int i = next_++; i < count_; i = next_++) (*task_)(i);
+  for (int left = unclaimed_; left > 0;) {
+    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+    (*task_)(count_ - left);
+    if (--unfinished_ == 0) unfinished_.notify_one();
+    left = unclaimed_;
+  }
 }
 
 }  // namespace weft::cpu

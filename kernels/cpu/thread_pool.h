@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
 #include <functional>
 #include <thread>
 #include <vector>
@@ -22,14 +21,17 @@ class ThreadPool {
   void for_each(int count, const std::function<void(int)>& task);
 
  private:
+  static constexpr int kDismissed = -1;
+
   void help();
   void take_tasks();
 
-  const std::function<void(int)>* task_ = nullptr;  // Null tells the helpers to end.
+  // Read only by a thread that has claimed a task, for which for_each() then waits. It never waits
+  // for a helper that claimed none, which on a busy machine may not run for milliseconds.
+  const std::function<void(int)>* task_ = nullptr;
   int count_ = 0;
-  std::atomic<int> next_ = 0;
-  std::atomic<std::uint32_t> round_ = 0;
-  std::atomic<std::uint32_t> busy_helpers_ = 0;
+  std::atomic<int> unclaimed_ = 0;
+  std::atomic<int> unfinished_ = 0;
   std::vector<std::jthread> helpers_;
 };
 
