@@ -30,6 +30,16 @@ TEST(GemmPlan, StreamsWhatTheLibrariesCannotDo) {
   EXPECT_EQ(pick_kernel(shaped(512, 4097, 4096)), kStreaming);
 }
 
+TEST(GemmPlan, LeavesABiasToTheLibraryOnlyForAlignedRows) {
+  alignas(16) std::uint16_t bias[56] = {};
+  for (const int cols : {51, 56}) {
+    Gemm op = shaped(512, cols, 64, kBF16);
+    EXPECT_EQ(pick_kernel(op), kBlas);
+    op.bias = Matrix::dense(bias, kBF16, 1, cols);
+    EXPECT_EQ(pick_kernel(op), cols == 56 ? kBlas : kStreaming);
+  }
+}
+
 TEST(GemmPlan, TakesLargeTilesOnlyWhenThereIsWorkForThem) {
   EXPECT_EQ(pick_tiling(shaped(128, 28672, 4096), kSmCount).tile, kSmallTile);
   EXPECT_EQ(pick_tiling(shaped(256, 4096, 4096), kSmCount).tile, kSmallTile);

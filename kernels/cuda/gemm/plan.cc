@@ -5,18 +5,15 @@
 namespace weft::cuda {
 namespace {
 
-// Up to here the streaming kernel was as fast as the alternative or faster, on an H100 with the
-// shapes of Llama-3.1-8B.
-constexpr int kMaxStreamedInt8Rows = 32;
+// On an H100 with the shapes of Llama-3.1-8B, the streaming kernel was the faster one at these row
+// counts and the slower one at twice as many.
+constexpr int kMaxStreamedInt8Rows = 16;
 constexpr int kMaxStreamedHalfRows = 8;
 
-bool starts_aligned(const Matrix& matrix) {
-  return reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
-}
-
-// The tiled kernel stores 16-bit values, eight at a time.
-bool takes_tiles(const Matrix& out) {
-  return size_of(out.dtype) == 2 && starts_aligned(out) && out.cols % 8 == 0 && out.stride % 8 == 0;
+// Whether every row starts and ends on 16 bytes.
+bool aligned(const Matrix& matrix) {
+  const auto address = reinterpret_cast<std::uintptr_t>(matrix.data);
+  return (address | matrix.stride * size_of(matrix.dtype) | matrix.row_bytes()) % 16 == 0;
 }
 
 }  // namespace
@@ -25,10 +22,13 @@ GemmKernel pick_kernel(const Gemm& op) {
   using enum GemmKernel;
   if (op.x.values.cols == 0) return kStreaming;
   if (op.x.quantized()) {
-    return op.out.rows > kMaxStreamedInt8Rows && takes_tiles(op.out) ? kTiled : kStreaming;
+    const bool tileable = op.out.dtype != DType::kF32 && aligned(op.out);
+    return op.out.rows > kMaxStreamedInt8Rows && tileable ? kTiled : kStreaming;
   }
-  // cuBLASLt cannot be told the alignment of a bias.
-  return op.out.rows > kMaxStreamedHalfRows && starts_aligned(op.bias) ? kBlas : kStreaming;
+  // cuBLASLt cannot be told the alignment of a bias, and is less exact in adding one to unaligned
+  // rows.
+  const bool bias_fits = !op.bias.present() || (aligned(op.bias) && aligned(op.out));
+  return op.out.rows > kMaxStreamedHalfRows && bias_fits ? kBlas : kStreaming;
 }
 
 Tiling pick_tiling(const Gemm& op, int device_sm_count) {
