@@ -9,7 +9,6 @@ namespace {
 class SoleRank final : public Communicator {
  public:
   SoleRank() : Communicator({}) {}
-  void abort() override {}
 
  private:
   void enqueue_all_reduce(const Matrix& /*rows*/, Stream& /*stream*/) override {}

@@ -17,7 +17,8 @@ struct GroupOptions {
 };
 
 // All ranks enqueue the same collectives in the same order, on contiguous rows. Two collectives of
-// a group must not run at once: use one stream, or order them by events.
+// a group must not run at once: use one stream, or order them by events. A collective waits
+// for a lost rank forever; it is the front-end that notices, and ends the process.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -29,8 +30,6 @@ class Communicator {
   void all_reduce(const Matrix& rows, Stream& stream);
   // `rows` is size() equal runs of rows, of which each rank has written its own. Fills in the rest.
   void all_gather(const Matrix& rows, Stream& stream);
-  // From any thread: ends running and later collectives, so that no stream waits for a lost rank.
-  virtual void abort() = 0;
 
  protected:
   explicit Communicator(const GroupOptions& options) : rank_(options.rank), size_(options.size) {}

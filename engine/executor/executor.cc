@@ -1,7 +1,5 @@
 #include "weft/engine/executor/executor.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <deque>
 #include <limits>
@@ -13,6 +11,7 @@
 #include "weft/engine/executor/forward_pass.h"
 #include "weft/engine/executor/kv_pool.h"
 #include "weft/engine/executor/sampler.h"
+#include "weft/kernels/core/check.h"
 
 namespace weft {
 namespace {
@@ -26,11 +25,7 @@ DType choose_dtype(const ExecutorOptions& options, const ModelSpec& spec, Device
 }
 
 StepLimits limits_of(const ExecutorOptions& options, const ModelSpec& spec) {
-  if (options.max_model_len > spec.max_positions) {
-    throw std::invalid_argument(
-        fmt::format("--max-model-len {} is more than the model's {} positions",
-                    options.max_model_len, spec.max_positions));
-  }
+  Checker("executor").within("max_model_len", options.max_model_len, 1, spec.max_positions);
   return {.slots = options.max_num_seqs,
           .rows = options.max_num_batched_tokens,
           .positions = options.max_model_len,

@@ -64,8 +64,7 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
                               quantization->get<std::string>("quant_method", "no quant_method")));
   }
   ModelSpec spec = family.describe(config);
-  constexpr std::int64_t kWidestAttention = 1 << 24;
-  if (std::int64_t{spec.query_heads} * spec.head_size > kWidestAttention) {
+  if (std::int64_t{spec.query_heads} * spec.head_size > Config::kLargestSize) {
     config.refuse("head_dim", "times the number of heads is too large");
   }
   spec.family = family.model_type;

@@ -1,4 +1,3 @@
 weft_library(overlap
   SOURCES driver.cc plan.cc seam.cc
-  PUBLIC weft::stage weft::step
-  PRIVATE fmt::fmt)
+  PUBLIC weft::stage weft::step)

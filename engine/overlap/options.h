@@ -18,5 +18,6 @@ struct OverlapOptions {
 };
 
 inline constexpr int kMaxChunks = 8;
+inline constexpr int kMaxCommSms = 64;  // NCCL has no more channels.
 
 }  // namespace weft

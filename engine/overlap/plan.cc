@@ -1,10 +1,9 @@
 #include "weft/engine/overlap/plan.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
-#include <stdexcept>
+
+#include "weft/kernels/core/check.h"
 
 namespace weft {
 namespace {
@@ -29,22 +28,15 @@ std::vector<Range> cut_rows(int rows, int count, double first_share) {
   return cuts;
 }
 
-void require_within(std::string_view flag, int value, int low, int high) {
-  if (value >= low && value <= high) return;
-  throw std::invalid_argument(fmt::format("{} is {}, not from {} to {}", flag, value, low, high));
-}
-
 }  // namespace
 
 void check(const OverlapOptions& options) {
-  constexpr int kMostNcclBlocks = 64;
-  require_within("--overlap-chunks", options.chunks, 2, kMaxChunks);
-  require_within("--compute-streams", options.compute_streams, 1, kMaxChunks);
-  require_within("--comm-sms", options.comm_sms, 0, kMostNcclBlocks);
-  if (std::isnan(options.split_ratio) || options.split_ratio < 0 || options.split_ratio >= 1) {
-    throw std::invalid_argument(
-        fmt::format("--overlap-split-ratio is {}, not from 0 to below 1", options.split_ratio));
-  }
+  const Checker checker("overlap");
+  checker.within("--overlap-chunks", options.chunks, 2, kMaxChunks);
+  checker.within("--compute-streams", options.compute_streams, 1, kMaxChunks);
+  checker.within("--comm-sms", options.comm_sms, 0, kMaxCommSms);
+  checker.that(options.split_ratio >= 0 && options.split_ratio < 1,
+               "--overlap-split-ratio is not from 0 to below 1");
 }
 
 Plan plan_step(int rows, const OverlapOptions& options, bool gpu_link) {

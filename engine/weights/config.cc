@@ -106,10 +106,9 @@ std::optional<Config> Config::section(const std::string& key) const {
 }
 
 int Config::size(const std::string& key, std::optional<int> fallback) const {
-  constexpr int kLargest = 1 << 24;
   const int value = get<int>(key, fallback);
-  if (value < 1 || value > kLargest) {
-    refuse(key, fmt::format("is {}, not from 1 to {}", value, kLargest));
+  if (value < 1 || value > kLargestSize) {
+    refuse(key, fmt::format("is {}, not from 1 to {}", value, kLargestSize));
   }
   return value;
 }

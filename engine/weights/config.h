@@ -15,6 +15,8 @@ namespace weft {
 // A JSON object. Values are bool, int, double, std::string, or a vector of strings or of int64.
 class Config {
  public:
+  static constexpr int kLargestSize = 1 << 24;
+
   static Config read(const std::filesystem::path& file);
   // `origin` names the text in errors.
   static Config parse(std::string_view text, const std::string& origin);
@@ -33,7 +35,7 @@ class Config {
     if (!value && !fallback) refuse(key, "is missing");
     return value ? *std::move(value) : *std::move(fallback);
   }
-  // A count or a width, small enough that the product of two fits an int64.
+  // A count or a width, from 1 to kLargestSize.
   int size(const std::string& key, std::optional<int> fallback = {}) const;
   double positive(const std::string& key, std::optional<double> fallback = {}) const;
 

@@ -10,6 +10,12 @@ void Checker::fail(std::string_view problem) const {
   throw std::invalid_argument(fmt::format("{}: {}", op_, problem));
 }
 
+void Checker::within(std::string_view name, std::int64_t value, std::int64_t low,
+                     std::int64_t high) const {
+  if (value < low || value > high)
+    fail(fmt::format("{} is {}, not from {} to {}", name, value, low, high));
+}
+
 void Checker::floats(std::string_view name, const Matrix& matrix) const {
   if (!is_float(matrix.dtype)) {
     fail(fmt::format("{} is {}, not a float type", name, name_of(matrix.dtype)));

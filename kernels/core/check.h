@@ -10,12 +10,13 @@ namespace weft {
 
 class Checker {
  public:
-  explicit Checker(std::string_view op) : op_(op) {}
+  explicit constexpr Checker(std::string_view op) : op_(op) {}
 
   [[noreturn]] void fail(std::string_view problem) const;
   void that(bool holds, std::string_view problem) const {
     if (!holds) fail(problem);
   }
+  void within(std::string_view name, std::int64_t value, std::int64_t low, std::int64_t high) const;
 
   // A well-formed view of floats, of any shape.
   void floats(std::string_view name, const Matrix& matrix) const;

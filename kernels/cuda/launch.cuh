@@ -25,6 +25,8 @@ struct Grid {
   dim3 blocks;
   dim3 threads;
   int shared_bytes = 0;
+  // Of any launch of this kernel. The limit is the function's, and graphs hold earlier launches.
+  int most_shared_bytes = shared_bytes;
   int cluster_size = 1;  // Along x.
 };
 
@@ -33,7 +35,7 @@ void launch(std::string_view what, void (*kernel)(Params...), const Grid& grid,
             const Launcher& launcher, const Args&... args) {
   if (grid.shared_bytes > 0) {
     ensure(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                grid.shared_bytes),
+                                grid.most_shared_bytes),
            what);
   }
   cudaLaunchAttribute attributes[2] = {};

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "weft/kernels/core/check.h"
+#include "weft/kernels/cuda/warp.h"
 
 namespace weft::cuda {
 
-inline constexpr int kWarpSize = 32;
 inline constexpr int kMaxBlockThreads = 1024;
 inline constexpr int kMaxRowBlocks = 8;  // The largest cluster that every Hopper GPU can run.
 inline constexpr int kPacketSize = 8;    // 16-bit elements in one 16-byte access.
@@ -20,8 +20,6 @@ struct RowLayout {
   int blocks = 1;
   int threads = kWarpSize;  // Per block.
   int packets = 1;          // Per thread.
-
-  int capacity() const { return blocks * threads * packets * kPacketSize; }
 };
 
 // The layouts of norms and samples fix the order of sums, so they ignore the number of rows. These

@@ -8,8 +8,6 @@
 
 namespace weft::cuda {
 
-inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
-
 struct Sum {
   template <typename T>
   __device__ T operator()(T a, T b) const {

@@ -11,7 +11,7 @@ constexpr int kSms = 132;
 const Checker kChecker("Op");
 
 void expect_fits(const RowLayout& layout, int width) {
-  ASSERT_GE(layout.capacity(), width);
+  ASSERT_GE(layout.blocks * layout.threads * layout.packets * cuda::kPacketSize, width);
   ASSERT_TRUE(layout.blocks >= 1 && layout.blocks <= kMaxRowBlocks) << width;
   ASSERT_TRUE(layout.threads >= kWarpSize && layout.threads <= kMaxBlockThreads) << width;
   ASSERT_EQ(layout.threads % kWarpSize, 0) << width;

@@ -9,7 +9,6 @@
 #include <atomic>
 #include <climits>
 #include <cstring>
-#include <stdexcept>
 
 #include "weft/engine/backend/cpu/cpu_stream.h"
 #include "weft/engine/backend/cpu/shared_memory.h"
@@ -26,33 +25,23 @@ class alignas(64) Barrier {
  public:
   // `arrivals` counts those of all ranks since the start, this round's included.
   void arrive_and_wait(std::uint32_t arrivals) {
-    if (state_.fetch_add(kArrival) + kArrival == arrivals * kArrival) wake();
+    if (++arrivals_ == arrivals) futex(FUTEX_WAKE, INT_MAX);
     for (int tries = 0;; ++tries) {
-      const std::uint32_t state = state_.load();
-      if ((state & kAborted) != 0) throw std::runtime_error("the group of ranks was aborted");
-      if (static_cast<std::int32_t>(state - arrivals * kArrival) >= 0) return;
-      if (tries < kYieldsBeforeSleep) {
-        std::this_thread::yield();
-      } else {
-        syscall(SYS_futex, &state_, FUTEX_WAIT, state, nullptr, nullptr, 0);
-      }
+      const std::uint32_t seen = arrivals_;
+      if (static_cast<std::int32_t>(seen - arrivals) >= 0) return;
+      tries < kYieldsBeforeSleep ? std::this_thread::yield() : futex(FUTEX_WAIT, seen);
     }
   }
 
-  void abort() {
-    state_ |= kAborted;
-    wake();
-  }
-
  private:
-  static constexpr std::uint32_t kAborted = 1;
-  static constexpr std::uint32_t kArrival = 2;
   // Evenly loaded ranks arrive closer together than a sleep and a wake-up take.
   static constexpr int kYieldsBeforeSleep = 100;
 
-  void wake() { syscall(SYS_futex, &state_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }
+  void futex(int operation, std::uint32_t value) {
+    syscall(SYS_futex, &arrivals_, operation, value, nullptr, nullptr, 0);
+  }
 
-  std::atomic<std::uint32_t> state_;
+  std::atomic<std::uint32_t> arrivals_;
 };
 
 class SharedMemoryGroup final : public Communicator {
@@ -61,8 +50,6 @@ class SharedMemoryGroup final : public Communicator {
       : Communicator(options), memory_(options.id, sizeof(Barrier) + 2 * size() * kPieceBytes) {
     publish(nullptr, 0);
   }
-
-  void abort() override { barrier().abort(); }
 
  private:
   void enqueue_all_reduce(const Matrix& rows, Stream& stream) override {

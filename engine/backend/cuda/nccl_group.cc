@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <nccl.h>
 
-#include <atomic>
 #include <cstring>
 #include <stdexcept>
 
@@ -39,27 +38,20 @@ class NcclGroup final : public Communicator {
     }
     ncclComm_t comm = nullptr;
     ensure_nccl(ncclCommInitRankConfig(&comm, size(), id, rank(), &config), "joining the group");
-    comm_ = comm;
-  }
-
-  // An orderly ncclCommDestroy would wait for peers, which may be gone.
-  ~NcclGroup() override { NcclGroup::abort(); }
-
-  void abort() override {
-    if (ncclComm_t comm = comm_.exchange(nullptr)) ncclCommAbort(comm);
+    comm_.reset(comm);
   }
 
  private:
   void enqueue_all_reduce(const Matrix& rows, Stream& stream) override {
     ensure_nccl(ncclAllReduce(rows.data, rows.data, rows.bytes() / size_of(rows.dtype),
-                              nccl_type(rows.dtype), ncclSum, comm(), handle_of(stream)),
+                              nccl_type(rows.dtype), ncclSum, comm_.get(), handle_of(stream)),
                 "in an all-reduce");
   }
 
   void enqueue_all_gather(const Matrix& rows, Stream& stream) override {
     const std::size_t share = rows.bytes() / size();
-    ensure_nccl(ncclAllGather(rows.row(0) + rank() * share, rows.data, share, ncclUint8, comm(),
-                              handle_of(stream)),
+    ensure_nccl(ncclAllGather(rows.row(0) + rank() * share, rows.data, share, ncclUint8,
+                              comm_.get(), handle_of(stream)),
                 "in an all-gather");
   }
 
@@ -67,13 +59,8 @@ class NcclGroup final : public Communicator {
     return static_cast<CudaStream&>(stream).handle();
   }
 
-  ncclComm_t comm() const {
-    ncclComm_t comm = comm_;
-    if (comm == nullptr) throw std::runtime_error("the group of ranks was aborted");
-    return comm;
-  }
-
-  std::atomic<ncclComm_t> comm_ = nullptr;
+  // An orderly ncclCommDestroy would wait for peers, which may be gone.
+  Owned<ncclComm_t, ncclCommAbort> comm_;
 };
 
 }  // namespace

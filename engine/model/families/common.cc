@@ -21,8 +21,12 @@ double llama3_multiplier(double frequency, const Config& rope, const Config& con
   return kept + (1 - kept) / rope.positive("factor");
 }
 
+std::string type_key(const Config& rope) {
+  return rope.mentions("rope_type") ? "rope_type" : "type";
+}
+
 double scaling_multiplier(double frequency, const Config& rope, const Config& config) {
-  const std::string key = rope.mentions("rope_type") ? "rope_type" : "type";
+  const std::string key = type_key(rope);
   const auto type = rope.get<std::string>(key, "default");
   if (type == "default") return 1;
   if (type == "linear") return 1 / rope.positive("factor");
@@ -45,7 +49,7 @@ Activation read_activation(const Config& config, const std::string& key, const c
   return found->second;
 }
 
-std::vector<float> read_rotary_frequencies(const Config& config, int head_size) {
+void read_rotary(const Config& config, ModelSpec& spec) {
   // As in transformers, the older key wins: users add it to a config that has the newer one.
   const std::optional<Config> parameters = config.section("rope_parameters");
   const std::optional<Config> scaling = config.section("rope_scaling");
@@ -58,12 +62,16 @@ std::vector<float> read_rotary_frequencies(const Config& config, int head_size) 
     }
   }
   const std::optional<Config>& rope = scaling ? scaling : parameters;
-  std::vector<float> frequencies(head_size / 2);
-  for (int i = 0; float& frequency : frequencies) {
-    const double plain = std::pow(theta, -2.0 * i++ / head_size);
-    frequency = static_cast<float>(rope ? plain * scaling_multiplier(plain, *rope, config) : plain);
+  for (int pair = 0; pair < spec.head_size / 2; ++pair) {
+    const double plain = std::pow(theta, -2.0 * pair / spec.head_size);
+    const double multiplier = rope ? scaling_multiplier(plain, *rope, config) : 1;
+    spec.rotary_frequencies.push_back(static_cast<float>(plain * multiplier));
   }
-  return frequencies;
+  // Only with this scaling does max_position_embeddings count the positions before it.
+  if (rope && rope->find<std::string>(type_key(*rope)) == "linear") {
+    const double stretched = spec.max_positions * rope->positive("factor");
+    spec.max_positions = static_cast<int>(std::clamp<double>(stretched, 1, Config::kLargestSize));
+  }
 }
 
 }  // namespace weft::families

@@ -14,6 +14,7 @@ ModelSpec qwen3(const Config& config);
 
 // Readers of what families have in common.
 Activation read_activation(const Config& config, const std::string& key, const char* fallback);
-std::vector<float> read_rotary_frequencies(const Config& config, int head_size);
+// Into a spec that has its head size and positions.
+void read_rotary(const Config& config, ModelSpec& spec);
 
 }  // namespace weft::families

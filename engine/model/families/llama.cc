@@ -35,7 +35,7 @@ ModelSpec llama_like(const Config& config, std::optional<int> default_head_size 
   spec.head_size =
       config.size("head_dim", default_head_size.value_or(spec.width / spec.query_heads));
   if (spec.head_size % 2 != 0) config.refuse("head_dim", "is odd, so it cannot be rotated");
-  spec.rotary_frequencies = read_rotary_frequencies(config, spec.head_size);
+  read_rotary(config, spec);
   spec.layers.assign(config.size("num_hidden_layers"),
                      {.attention_scale = 1 / std::sqrt(static_cast<float>(spec.head_size))});
   return spec;

@@ -15,7 +15,7 @@ constexpr int kStages = 2;
 // The splits of one sequence with 8 KV heads on an H100, so that they merge in one round trip.
 constexpr int kMergedSplits = 16;
 
-constexpr int kThreads = kWarps * kLanes;
+constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kStageRows = 2 * kDecodeStepKeys;  // Keys, then values.
 constexpr int kWarpRows = kStages * kStageRows;
 constexpr int kSharedRows = kDecodeQueries + kWarps * kWarpRows;
@@ -100,7 +100,7 @@ class DecodeBlock {
     };
     const auto values_in = [&](int step) { return keys_in(step).from_row(kDecodeStepKeys); };
     const auto load = [&](int step) {
-      if (step < steps) reader.template load<kLanes>(step, keys_in(step), values_in(step));
+      if (step < steps) reader.template load<kWarpSize>(step, keys_in(step), values_in(step));
       commit_copies();
     };
 

@@ -15,7 +15,7 @@ constexpr int kStepKeys = 64;
 constexpr int kBlocksPerSm = 2;
 
 constexpr int kWarpQueries = 16 * kRowTiles;
-constexpr int kThreads = kPrefillQueries / kWarpQueries * kLanes;
+constexpr int kThreads = kPrefillQueries / kWarpQueries * kWarpSize;
 constexpr int kStageRows = 2 * kStepKeys;  // Keys, then values.
 constexpr int kSharedRows = kPrefillQueries + 2 * kStageRows;
 
@@ -87,7 +87,7 @@ __global__ __launch_bounds__(kThreads,
 
   const int first_query = tile.first_query + warp_index() * kWarpQueries;
   std::byte* warp_memory = memory + warp_index() * kWarpQueries * Shared::kRowBytes;
-  group.template load<kWarpQueries, kLanes>(op.queries, first_query, Shared::at(warp_memory));
+  group.template load<kWarpQueries, kWarpSize>(op.queries, first_query, Shared::at(warp_memory));
   load(0);
   WarpAttention<T, kHeadSize, kRowTiles> warp(Shared::at(warp_memory), op.scale);
   for (int step = 0; step < steps; ++step) {

@@ -8,34 +8,17 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "weft/kernels/cuda/async_copy.cuh"
+#include "weft/kernels/cuda/warp.h"
+
 namespace weft::cuda::attention {
 
-inline constexpr int kLanes = 32;
-inline constexpr unsigned kAllLanes = ~0U;
-inline constexpr int kChunkBytes = 16;  // What one asynchronous copy moves.
-
 __device__ inline int lane_index() {
-  return threadIdx.x % kLanes;
+  return threadIdx.x % kWarpSize;
 }
 
 __device__ inline int warp_index() {
-  return threadIdx.x / kLanes;
-}
-
-// Writes zeros, and reads nothing, unless `present`.
-__device__ inline void copy_chunk_async(std::uint32_t to, const void* from, bool present) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(present ? kChunkBytes : 0));
-}
-
-__device__ inline void commit_copies() {
-  asm volatile("cp.async.commit_group;");
-}
-
-// Waits for this thread's copies, except those of its last kPending commits.
-template <int kPending>
-__device__ void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  return threadIdx.x / kWarpSize;
 }
 
 // Counts an arrival and tells whether it was the last of `expected`, which resets the counter. The

@@ -111,7 +111,7 @@ class QueryGroup {
   // Writes out those of a warp's kRows results that belong to the group.
   template <int kRows>
   __device__ void store(const std::byte* shared, int first, const Matrix& out) const {
-    const ChunkShare<kHeadSize, kLanes> share;
+    const ChunkShare<kHeadSize, kWarpSize> share;
     share.template for_each<kRows, kUnroll>([&](int rows, int offset) {
       const int query = first + share.first_row + rows;
       if (query >= size()) return;
@@ -154,10 +154,10 @@ class KvReader {
   // Starts copying a piece, with kThreads consecutive threads. Pieces must be taken in order.
   template <int kThreads>
   __device__ void load(int piece, Shared keys, Shared values) {
-    if (piece % kLanes == 0 && piece > 0) look_up(piece);
+    if (piece % kWarpSize == 0 && piece > 0) look_up(piece);
     const int first = key_of(piece);
     const ChunkShare<kHeadSize, kThreads> share;
-    const std::int64_t block = __shfl_sync(kAllLanes, lane_block_, piece % kLanes);
+    const std::int64_t block = __shfl_sync(kAllLanes, lane_block_, piece % kWarpSize);
     const int slot = static_cast<unsigned>(first) % kKvBlockTokens + share.first_row;
     const std::int64_t head = (block * op_.heads.kv_heads + kv_head_) * kKvBlockTokens + slot;
     const std::int64_t at = head * Shared::kHeadBytes + share.byte();

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "weft/kernels/cuda/async_copy.cuh"
 #include "weft/kernels/cuda/gemm/kernels.h"
 #include "weft/kernels/cuda/launch.cuh"
 
@@ -51,37 +52,6 @@ __device__ int place_of(int row, int piece) {
 
 enum class Reuse : std::uint8_t { kNone, kByOtherBlocks };
 
-// Starts to copy 16 bytes, or to write zeros. What nobody reads again leaves L2 first.
-template <Reuse kReuse>
-__device__ void fetch_piece(uint4* to, const char* from, bool zeros) {
-  const unsigned address = __cvta_generic_to_shared(to);
-  const int bytes = zeros ? 0 : sizeof(uint4);
-  if constexpr (kReuse == Reuse::kNone) {
-    std::uint64_t policy = 0;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;"
-                 :
-                 : "r"(address), "l"(from), "r"(bytes), "l"(policy)
-                 : "memory");
-  } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :
-                 : "r"(address), "l"(from), "r"(bytes)
-                 : "memory");
-  }
-}
-
-__device__ void commit_fetches() {
-  asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-// Until the whole block can read all but the last `kPending` groups of fetches.
-template <int kPending>
-__device__ void await_fetches() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-  __syncthreads();
-}
-
 // The rows of an operand that one block reads.
 template <typename T, int kMaxRows, Reuse kReuse>
 class Panel {
@@ -107,8 +77,13 @@ class Panel {
     for (int first = 0; first < kMaxRows; first += kWarps) {
       const int row = first + threadIdx.x / kPieces;
       if (row >= rows_) break;
-      fetch_piece<kReuse>(stage + place_of(row, piece),
-                          data_ + row * stride_ + (past_end ? 0 : offset), past_end);
+      const unsigned to = __cvta_generic_to_shared(stage + place_of(row, piece));
+      const char* from = data_ + row * stride_ + (past_end ? 0 : offset);
+      if constexpr (kReuse == Reuse::kNone) {
+        stream_chunk_async(to, from, !past_end);
+      } else {
+        copy_chunk_async(to, from, !past_end);
+      }
     }
   }
 
@@ -214,7 +189,7 @@ __global__ void __launch_bounds__(kThreads) streaming_gemm(const __grid_constant
 #pragma unroll
   for (int stage = 0; stage < kStages; ++stage) {
     x.fetch(stage, x_stage(stage));
-    commit_fetches();
+    commit_copies();
   }
 
   // What the thread needs to finish its column, loaded now so that the end waits for nothing.
@@ -227,12 +202,13 @@ __global__ void __launch_bounds__(kThreads) streaming_gemm(const __grid_constant
 
   PartialSums<T, kMaxRows> sums(x.rows());
   for (int step = 0, stage = 0; step < w.slices(); ++step) {
-    await_fetches<kStages - 1>();
+    await_copies<kStages - 1>();
+    __syncthreads();
     sums.add(w_stage(stage), x_stage(stage));
     __syncthreads();
     w.fetch(step + kStages, w_stage(stage));
     x.fetch(step + kStages, x_stage(stage));
-    commit_fetches();
+    commit_copies();
     if (++stage == kStages) stage = 0;
   }
 
@@ -256,7 +232,8 @@ void launch_blocks(const Gemm& op, const Launcher& launcher) {
   launch("multiplying few rows", streaming_gemm<T, kMaxRows, kStages>,
          {.blocks = dim3(ceil_div(op.out.cols, kBlockCols), ceil_div(op.out.rows, kMaxRows)),
           .threads = kThreads,
-          .shared_bytes = kStages * (kBlockCols + rows) * kSliceBytes},
+          .shared_bytes = kStages * (kBlockCols + rows) * kSliceBytes,
+          .most_shared_bytes = kStages * (kBlockCols + kMaxRows) * kSliceBytes},
          launcher, op);
 }
 

@@ -59,18 +59,6 @@ TEST_P(Collectives, AllGatherFillsInTheOtherRanksRows) {
 
 INSTANTIATE_TEST_SUITE_P(Ranks, Collectives, testing::Values(1, 2, 3, 5));
 
-TEST(Group, AbortReleasesARankWhosePeerNeverComes) {
-  const auto device = make_cpu_device({});
-  const std::string id = device->new_group_id();
-  const auto groups =
-      on_ranks(2, [&](int rank) { return device->join({.id = id, .rank = rank, .size = 2}); });
-  float value = 1;
-  const auto stream = device->make_stream(StreamRole::kCollective);
-  groups[0]->all_reduce(Matrix::dense(&value, DType::kF32, 1, 1), *stream);
-  groups[0]->abort();
-  EXPECT_THAT(error_of([&] { stream->synchronize(); }), HasSubstr("aborted"));
-}
-
 TEST(Group, RefusesWhatItCannotDo) {
   const auto device = make_cpu_device({});
   EXPECT_THAT(error_of([&] { device->join({.rank = 2, .size = 2}); }), HasSubstr("outside"));

@@ -37,6 +37,13 @@ TEST(ModelSpec, RopeIsReadFromEitherSpelling) {
               ElementsAre(1, FloatEq(0.01F)));
 }
 
+TEST(ModelSpec, LinearScalingStretchesThePositions) {
+  EXPECT_EQ(spec_with(R"("max_position_embeddings": 4096,
+                         "rope_scaling": {"type": "linear", "factor": 4})")
+                .max_positions,
+            16384);
+}
+
 TEST(ModelSpec, WindowsFollowEachFamilysRule) {
   EXPECT_THAT(windows_with(R"("model_type": "mistral")"), ElementsAre(4096, 4096, 4096));
   EXPECT_THAT(windows_with(R"("model_type": "mistral", "sliding_window": null)"),

@@ -97,7 +97,6 @@ class Meeting {
 class LingeringLink final : public Communicator {
  public:
   explicit LingeringLink(Meeting& meeting) : Communicator({}), meeting_(&meeting) {}
-  void abort() override {}
 
  private:
   void enqueue_all_reduce(const Matrix& /*rows*/, Stream& stream) override {

@@ -1,0 +1,35 @@
+// Copies from global to shared memory that run while the thread goes on. Shared memory is named by
+// its 32-bit address.
+#pragma once
+
+#include <cstdint>
+
+namespace weft::cuda {
+
+inline constexpr int kChunkBytes = 16;  // What one copy moves.
+
+// Writes zeros, and reads nothing, unless `present`.
+__device__ inline void copy_chunk_async(std::uint32_t to, const void* from, bool present) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(present ? kChunkBytes : 0));
+}
+
+// The same for what nobody reads again, which leaves L2 first.
+__device__ inline void stream_chunk_async(std::uint32_t to, const void* from, bool present) {
+  std::uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
+               "l"(from), "r"(present ? kChunkBytes : 0), "l"(policy));
+}
+
+__device__ inline void commit_copies() {
+  asm volatile("cp.async.commit_group;");
+}
+
+// Waits for this thread's copies, except those of its last kPending commits.
+template <int kPending>
+__device__ void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+}  // namespace weft::cuda
