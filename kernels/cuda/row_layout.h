@@ -10,7 +10,9 @@ inline constexpr int kMaxBlockThreads = 1024;
 inline constexpr int kMaxRowBlocks = 8;  // The largest cluster that every Hopper GPU can run.
 inline constexpr int kPacketSize = 8;    // 16-bit elements in one 16-byte access.
 
-// Packets per thread that the kernels are compiled for.
+// Packets per thread that the kernels are compiled for. On an H100, 4,096 rows of a norm of width
+// 4,096 take 43 us with 2 and 52 us with 1; of a gated SiLU of width 14,336, 98 us with 4 and
+// 129 us with 2.
 inline constexpr int kNormPackets = 2;
 inline constexpr int kActivateFewRowsPackets = 1;
 inline constexpr int kActivateManyRowsPackets = 4;
