@@ -4,9 +4,11 @@
 #include <grpcpp/security/credentials.h>
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
+#include "weft/client/address.h"
 #include "weft/v1/inference.grpc.pb.h"
 
 namespace weft {
@@ -34,8 +36,30 @@ std::shared_ptr<grpc::Channel> open_channel(const std::string& address) {
   arguments.SetMaxReceiveMessageSize(-1);
   // Otherwise a new client would inherit the reconnection back-off of an earlier one.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  if (is_local_address(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
 }
+
+// The context of one call. Destroying it cancels the call, if that is unfinished.
+class CallContext {
+ public:
+  explicit CallContext(const CallOptions& options)
+      : on_stop_(options.stop_token, [this] { context_.TryCancel(); }) {
+    if (!options.timeout) return;
+    // gRPC would still send the call, and let a quick answer beat its timer.
+    if (options.timeout->count() <= 0)
+      throw RpcError(grpc::DEADLINE_EXCEEDED, "the timeout leaves no time for the call");
+    // Much more would overflow the clock.
+    constexpr std::chrono::milliseconds kLongest = std::chrono::years(100);
+    context_.set_deadline(std::chrono::system_clock::now() + std::min(*options.timeout, kLongest));
+  }
+
+  grpc::ClientContext* get() { return &context_; }
+
+ private:
+  grpc::ClientContext context_;
+  std::stop_callback<std::function<void()>> on_stop_;
+};
 
 }  // namespace
 
@@ -61,10 +85,10 @@ struct Client::Connection {
   template <typename Request, typename Response>
   Response call(grpc::Status (v1::Inference::Stub::*method)(grpc::ClientContext*, const Request&,
                                                             Response*),
-                const Request& request) {
-    grpc::ClientContext context;
+                const Request& request, const CallOptions& options) {
+    CallContext context(options);
     Response response;
-    check((stub.*method)(&context, request, &response));
+    check((stub.*method)(context.get(), request, &response));
     return response;
   }
 
@@ -76,41 +100,43 @@ struct Client::Connection {
 Client::Client(std::string address)
     : connection_(std::make_shared<Connection>(std::move(address))) {}
 
-v1::GenerateResponse Client::generate(const v1::GenerateRequest& request) const {
+v1::GenerateResponse Client::generate(const v1::GenerateRequest& request,
+                                      const CallOptions& options) const {
   require_text(request);
-  return connection_->call(&v1::Inference::Stub::Generate, request);
+  return connection_->call(&v1::Inference::Stub::Generate, request, options);
 }
 
-void Client::generate_stream(const v1::GenerateRequest& request,
-                             const StreamCallback& callback) const {
+void Client::generate_stream(const v1::GenerateRequest& request, const StreamCallback& callback,
+                             const CallOptions& options) const {
   require_text(request);
-  // Destroying the context of an unfinished call cancels it.
-  grpc::ClientContext context;
-  const auto reader = connection_->stub.GenerateStream(&context, request);
+  CallContext context(options);
+  const auto reader = connection_->stub.GenerateStream(context.get(), request);
   for (v1::GenerateResponse message; reader->Read(&message);) {
     if (!callback(message)) return;
   }
   connection_->check(reader->Finish());
 }
 
-std::vector<int32_t> Client::tokenize(const std::string& text, bool add_special_tokens) const {
+std::vector<int32_t> Client::tokenize(const std::string& text,
+                                      const TokenizeOptions& options) const {
   require_text(text, "the text");
   v1::TokenizeRequest request;
   request.set_text(text);
-  request.set_add_special_tokens(add_special_tokens);
-  const auto response = connection_->call(&v1::Inference::Stub::Tokenize, request);
+  request.set_add_special_tokens(options.add_special_tokens);
+  const auto response = connection_->call(&v1::Inference::Stub::Tokenize, request, options.call);
   return {response.token_ids().begin(), response.token_ids().end()};
 }
 
-std::string Client::detokenize(std::span<const int32_t> ids, bool skip_special_tokens) const {
+std::string Client::detokenize(std::span<const int32_t> ids,
+                               const DetokenizeOptions& options) const {
   v1::DetokenizeRequest request;
   request.mutable_token_ids()->Add(ids.begin(), ids.end());
-  request.set_skip_special_tokens(skip_special_tokens);
-  return connection_->call(&v1::Inference::Stub::Detokenize, request).text();
+  request.set_skip_special_tokens(options.skip_special_tokens);
+  return connection_->call(&v1::Inference::Stub::Detokenize, request, options.call).text();
 }
 
-v1::GetStatusResponse Client::status() const {
-  return connection_->call(&v1::Inference::Stub::GetStatus, v1::GetStatusRequest());
+v1::GetStatusResponse Client::status(const CallOptions& options) const {
+  return connection_->call(&v1::Inference::Stub::GetStatus, v1::GetStatusRequest(), options);
 }
 
 }  // namespace weft

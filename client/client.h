@@ -3,11 +3,14 @@
 
 #include <grpcpp/support/status_code_enum.h>
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -27,6 +30,24 @@ class RpcError : public std::runtime_error {
   grpc::StatusCode code_;
 };
 
+// Either of these also ends the server's work on the call.
+struct CallOptions {
+  // For the whole call, even a stream. Past it, the call fails with DEADLINE_EXCEEDED.
+  std::optional<std::chrono::milliseconds> timeout{};
+  // A stop request, from any thread, fails the call with CANCELLED.
+  std::stop_token stop_token{};
+};
+
+struct TokenizeOptions {
+  bool add_special_tokens = true;
+  CallOptions call{};
+};
+
+struct DetokenizeOptions {
+  bool skip_special_tokens = false;
+  CallOptions call{};
+};
+
 // Calls throw RpcError, or std::invalid_argument for text that is not UTF-8. Threads may share one
 // client, and copies share its connection.
 class Client {
@@ -34,18 +55,21 @@ class Client {
   // Takes each message of an answer, and returns whether it wants more.
   using StreamCallback = std::function<bool(const v1::GenerateResponse&)>;
 
-  // HOST:PORT or unix:PATH. Connects on the first call.
+  // HOST:PORT or unix:PATH. Connects on the first call, and never through a proxy if the address
+  // is loopback or a Unix socket.
   explicit Client(std::string address);
 
-  v1::GenerateResponse generate(const v1::GenerateRequest& request) const;
+  v1::GenerateResponse generate(const v1::GenerateRequest& request,
+                                const CallOptions& options = {}) const;
 
   // Returns after the last message. If the callback returns false or throws, the request is
   // cancelled.
-  void generate_stream(const v1::GenerateRequest& request, const StreamCallback& callback) const;
+  void generate_stream(const v1::GenerateRequest& request, const StreamCallback& callback,
+                       const CallOptions& options = {}) const;
 
-  std::vector<int32_t> tokenize(const std::string& text, bool add_special_tokens = true) const;
-  std::string detokenize(std::span<const int32_t> ids, bool skip_special_tokens = false) const;
-  v1::GetStatusResponse status() const;
+  std::vector<int32_t> tokenize(const std::string& text, const TokenizeOptions& options = {}) const;
+  std::string detokenize(std::span<const int32_t> ids, const DetokenizeOptions& options = {}) const;
+  v1::GetStatusResponse status(const CallOptions& options = {}) const;
 
  private:
   struct Connection;

@@ -31,6 +31,9 @@ Bpe::Bpe(const BpeOptions& options)
     throw std::runtime_error(
         fmt::format("the model uses the token '{}', which is not in its vocabulary", token));
   };
+  for (const auto& [token, id] : options.vocab) {
+    longest_token_bytes_ = std::max(longest_token_bytes_, token.size());
+  }
   merges_.reserve(options.merges.size());
   for (int32_t rank = 0; const auto& [left, right] : options.merges) {
     merges_[pair_key(id_of(left), id_of(right))] = {rank++, id_of(left + right)};
@@ -46,6 +49,11 @@ void Bpe::encode(std::string_view word, std::vector<int32_t>& ids) const {
   std::vector<int32_t> symbols = characters(word);
   merge(symbols);
   ids.insert(ids.end(), symbols.begin(), symbols.end());
+}
+
+size_t Bpe::fewest_tokens(std::string_view word) const {
+  // Symbols are counted rather than bytes, since unknown characters may fuse or vanish.
+  return word.size() < longest_token_bytes_ ? 0 : characters(word).size() / longest_token_bytes_;
 }
 
 std::optional<int32_t> Bpe::find(std::string_view token) const {

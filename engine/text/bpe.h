@@ -31,6 +31,9 @@ class Bpe {
   // Appends to `ids`, in O(n log n) time: without a pre-tokenizer, the whole text is one word.
   void encode(std::string_view word, std::vector<int32_t>& ids) const;
 
+  // encode() appends at least this many. Far cheaper, since it merges nothing.
+  size_t fewest_tokens(std::string_view word) const;
+
  private:
   struct Merge {
     int32_t rank;
@@ -49,6 +52,7 @@ class Bpe {
   std::unordered_map<uint64_t, Merge> merges_;
   std::array<std::optional<int32_t>, 256> byte_ids_{};
   std::optional<int32_t> unk_id_;
+  size_t longest_token_bytes_ = 1;
   bool fuse_unk_;
   bool ignore_merges_;
 };

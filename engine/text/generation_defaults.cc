@@ -13,6 +13,27 @@ namespace {
 
 using Json = nlohmann::json;
 
+// The other keys by which transformers changes an answer, each with the value that changes nothing.
+constexpr std::string_view kNeutralValues = R"({
+  "bad_words_ids": [], "begin_suppress_tokens": [], "epsilon_cutoff": 0, "eta_cutoff": 0,
+  "exponential_decay_length_penalty": null, "forced_bos_token_id": null,
+  "forced_eos_token_id": null, "frequency_penalty": 0, "guidance_scale": 1,
+  "max_new_tokens": null, "min_length": 0, "min_new_tokens": 0, "min_p": 0,
+  "no_repeat_ngram_size": 0, "num_beams": 1, "penalty_alpha": 0, "presence_penalty": 0,
+  "repetition_penalty": 1, "sequence_bias": [], "stop_strings": [], "suppress_tokens": [],
+  "typical_p": 1})";
+
+std::vector<std::string> unapplied_keys(const Json& root) {
+  const Json neutral_values = Json::parse(kNeutralValues);
+  std::vector<std::string> keys;
+  for (const auto& [key, neutral] : neutral_values.items()) {
+    const Json* value = find_member(root, key.c_str());
+    if (value == nullptr || *value == neutral) continue;
+    keys.push_back(value->is_number() ? key + "=" + value->dump() : key);
+  }
+  return keys;
+}
+
 template <typename T>
 T read_number(const Json& json, std::string_view key, T low,
               T high = std::numeric_limits<T>::max()) {
@@ -28,7 +49,7 @@ T read_number(const Json& json, std::string_view key, T low,
 }
 
 GenerationDefaults read_defaults(const Json& root) {
-  GenerationDefaults defaults;
+  GenerationDefaults defaults{.unapplied = unapplied_keys(root)};
   if (const Json* eos = find_member(root, "eos_token_id")) {
     // Iterating over a single number yields that number.
     for (const Json& id : *eos)

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace weft {
@@ -14,6 +15,8 @@ struct GenerationDefaults {
   std::optional<float> temperature{};
   std::optional<int32_t> top_k{};
   std::optional<float> top_p{};
+  // Keys that would change answers but are not applied, as `key=value` for a number.
+  std::vector<std::string> unapplied{};
 };
 
 // Reads FOLDER/generation_config.json, else config.json. Throws std::runtime_error if the file is

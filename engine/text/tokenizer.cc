@@ -1,17 +1,34 @@
 #include "weft/engine/text/tokenizer.h"
 
+#include <exception>
+#include <limits>
+
 #include "weft/engine/text/stream_decoder.h"
 #include "weft/engine/text/tokenizer_json.h"
 #include "weft/engine/text/utf8.h"
 
 namespace weft {
+namespace {
+
+// Leaves the pre-tokenizers' nested sinks, which have no other way to stop.
+struct TooManyTokens : std::exception {};
+
+}  // namespace
 
 Tokenizer::Tokenizer(const std::filesystem::path& folder)
     : stages_(std::make_shared<TokenizerStages>(read_tokenizer_json(folder / "tokenizer.json"))) {}
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
+  return encode_within(std::numeric_limits<size_t>::max(), text, options).value();
+}
+
+std::optional<std::vector<int32_t>> Tokenizer::encode_within(size_t max_tokens,
+                                                             std::string_view text,
+                                                             EncodeOptions options) const {
   require_utf8(text, "the text");
+  const auto& [before, after] = stages_->frame;
   std::vector<int32_t> ids;
+  if (options.add_special_tokens) ids = before;
 
   // Emits the added tokens in `whole`, and passes on the text between them.
   const auto around = [&](const AddedTokens& tokens, Word whole, const auto& sink) {
@@ -19,18 +36,23 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text, EncodeOptions opti
       piece.id ? ids.push_back(*piece.id) : sink(whole.part(piece.text));
     }
   };
-  around(stages_->raw_tokens, {text, true}, [&](Word raw) {
-    const std::string normalized = stages_->normalizer(raw.text);
-    around(stages_->normalized_tokens, {normalized, raw.opens_text}, [&](Word plain) {
-      stages_->pre_tokenizer(plain, [&](Word word) { stages_->model.encode(word.text, ids); });
+  const WordSink encode_word = [&](Word word) {
+    // One word can be the whole text, so it is sized up before it is merged.
+    if (ids.size() + stages_->model.fewest_tokens(word.text) > max_tokens) throw TooManyTokens();
+    stages_->model.encode(word.text, ids);
+  };
+  try {
+    around(stages_->raw_tokens, {text, true}, [&](Word raw) {
+      const std::string normalized = stages_->normalizer(raw.text);
+      around(stages_->normalized_tokens, {normalized, raw.opens_text},
+             [&](Word plain) { stages_->pre_tokenizer(plain, encode_word); });
     });
-  });
-
-  if (options.add_special_tokens) {
-    const auto& [before, after] = stages_->frame;
-    ids.insert(ids.begin(), before.begin(), before.end());
-    ids.insert(ids.end(), after.begin(), after.end());
+  } catch (const TooManyTokens&) {
+    return std::nullopt;
   }
+
+  if (options.add_special_tokens) ids.insert(ids.end(), after.begin(), after.end());
+  if (ids.size() > max_tokens) return std::nullopt;
   return ids;
 }
 

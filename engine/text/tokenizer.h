@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,6 +34,10 @@ class Tokenizer {
 
   // Throws std::invalid_argument if `text` is not UTF-8.
   std::vector<int32_t> encode(std::string_view text, EncodeOptions options = {}) const;
+
+  // The same, but gives up as soon as there must be more than `max_tokens`.
+  std::optional<std::vector<int32_t>> encode_within(size_t max_tokens, std::string_view text,
+                                                    EncodeOptions options = {}) const;
 
   // Always valid UTF-8: bytes that form no character become U+FFFD. Ids that name no token decode
   // to nothing, since a model's output layer is often wider than its tokenizer.

@@ -1,9 +1,9 @@
 weft_library(commands
-  SOURCES command_line.cc config_file.cc model_length.cc serve.cc
+  SOURCES command_line.cc config_file.cc flag_sources.cc model_length.cc serve.cc token_count.cc
   PUBLIC weft::client_commands weft::hub weft::launcher weft::rpc
   PRIVATE weft::model CLI11::CLI11 fmt::fmt spdlog::spdlog)
-# It runs once, and optimizing CLI11 takes long.
-set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
+# They run once, and optimizing CLI11 takes long.
+set_source_files_properties(command_line.cc flag_sources.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(weft main.cc)
 target_link_libraries(weft PRIVATE weft::backend_cpu weft::commands weft::worker spdlog::spdlog)

@@ -1,15 +1,12 @@
-// The only file that includes CLI11, which is slow to compile.
 #include "weft/server/commands/command_line.h"
 
-#include <CLI/CLI.hpp>
-
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 #include <stdexcept>
 
 #include "weft/kernels/core/sampling.h"
-#include "weft/server/commands/config_file.h"
+#include "weft/server/commands/flag_sources.h"
+#include "weft/server/commands/flags.h"
 #include "weft/server/common/version.h"
 
 namespace weft {
@@ -22,64 +19,6 @@ constexpr int kMaxRanks = 256;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxSeqs = 1 << 16;
 constexpr int kMaxStepTokens = 1 << 20;
-
-// Adds options to one command, each with its default in the help.
-class Flags {
- public:
-  explicit Flags(CLI::App& command, const char* group = "Options")
-      : command_(command), group_(group) {}
-
-  template <typename T>
-  CLI::Option* value(const char* name, T& target, const char* help) const {
-    return command_.add_option(name, target, help)->group(group_)->capture_default_str();
-  }
-
-  CLI::Option* flag(const char* name, bool& target, const char* help) const {
-    return command_.add_flag(name, target, help)->group(group_);
-  }
-
-  template <typename T>
-  CLI::Option* integer(const char* name, T& target, int low, int high, const char* help) const {
-    return value(name, target, help)->check(CLI::Range(low, high).description(""));
-  }
-
-  // CLI::Range lets NaN through.
-  void fraction(const char* name, double& target, bool may_be_whole, const char* help) const {
-    CLI::Option* option = value(name, target, help);
-    if (target == 0) option->default_str("");
-    option->check([may_be_whole](const std::string& text) -> std::string {
-      const double share = std::strtod(text.c_str(), nullptr);
-      if (share > 0 && (share < 1 || (may_be_whole && share == 1))) return {};
-      return text + " is not between 0 and 1";
-    });
-  }
-
-  // The first choice is the default.
-  template <typename T>
-  void choice(const char* name, T& target, const std::vector<std::pair<std::string, T>>& choices,
-              const char* help) const {
-    std::vector<std::string> names;
-    names.reserve(choices.size());
-    for (const auto& choice : choices) names.push_back(choice.first);
-    const auto set = [&target, choices](const std::string& chosen) {
-      target = std::ranges::find(choices, chosen, &std::pair<std::string, T>::first)->second;
-    };
-    command_.add_option_function<std::string>(name, set, help)
-        ->group(group_)
-        ->check(CLI::IsMember(names))
-        ->default_str(names.front());
-  }
-
- private:
-  CLI::App& command_;
-  const char* group_;
-};
-
-// CLI11 would wrap it around for an unsigned type. The transform added last runs first.
-std::string refuse_negative(std::string text) {
-  if (text.find('-') != std::string::npos) throw CLI::ValidationError(text + " is negative");
-  return text;
-}
 
 void add_device_flags(const Flags& add, PlacementOptions& placement) {
   using enum DeviceChoice;
@@ -116,9 +55,14 @@ void add_model_flags(const Flags& add, ServeOptions& options) {
   add.value("--revision", options.model.revision, "Branch, tag or commit on the hub");
   add.value("--served-model-name", options.served_model_name, "The name that clients see");
   add.choice("--dtype", executor.dtype,
-             {{"auto", std::nullopt}, {"bfloat16", kBF16}, {"float16", kF16}, {"float32", kF32}},
+             {{"auto", std::nullopt},
+              {"bfloat16", kBF16},
+              {"float16", kF16},
+              {"half", kF16},
+              {"float32", kF32},
+              {"float", kF32}},
              "Of weights and activations; float32 is for the CPU");
-  add.choice("--quantization", executor.quantization,
+  add.choice("-q,--quantization", executor.quantization,
              {{"auto", Quantization::kAuto}, {"int8", Quantization::kInt8}},
              "int8 quantizes weights while loading, and activations per token");
   add.choice("--load-format", executor.load_format,
@@ -127,12 +71,12 @@ void add_model_flags(const Flags& add, ServeOptions& options) {
 }
 
 void add_capacity_flags(const Flags& add, ServeOptions& options) {
-  add.integer("--max-model-len", options.max_model_len, 2, kUnbounded,
-              "Tokens of a prompt and its answer [default: the model's, if that fits]");
+  add.tokens("--max-model-len", options.max_model_len, 2, kUnbounded,
+             "Tokens of a prompt and its answer [default: the model's, if that fits]");
   add.integer("--max-num-seqs", options.executor.max_num_seqs, 1, kMaxSeqs,
               "Requests that run at once");
-  add.integer("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMaxStepTokens,
-              "Tokens of one step [default: 8192 on CUDA, 512 on the CPU]");
+  add.tokens("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMaxStepTokens,
+             "Tokens of one step [default: 8192 on CUDA, 512 on the CPU]");
   add.integer("--max-logprobs", options.executor.max_logprobs, 0, kMaxTopLogprobs,
               "Alternatives that a request may ask for");
   add.fraction("--gpu-memory-utilization", options.kv_budget.gpu_memory_utilization,
@@ -154,40 +98,6 @@ void check_placement(const PlacementOptions& placement) {
   }
 }
 
-// CLI11 has both of these sources, but reads files only for the top command, puts them above
-// variables, and from version 2.4 skips a variable with a wrong value.
-void set_if_unset(CLI::Option& option, const std::string& value, const std::string& source) {
-  if (option.count() > 0) return;
-  try {
-    option.add_result(value)->run_callback();
-  } catch (const CLI::Error& error) {
-    throw std::invalid_argument(source + ": " + error.what());
-  }
-}
-
-void read_variables(CLI::App& command) {
-  for (CLI::Option* option : command.get_options()) {
-    if (option == command.get_help_ptr() || option->get_lnames().empty()) continue;
-    for (const std::string& flag : option->get_lnames()) {
-      std::string name = "WEFT_" + flag;
-      for (char& letter : name) letter = letter == '-' ? '_' : std::toupper(letter);
-      const char* value = std::getenv(name.c_str());
-      if (value != nullptr && *value != '\0') set_if_unset(*option, value, name);
-    }
-  }
-}
-
-void read_config(CLI::App& command, const std::string& path) {
-  for (const auto& [key, value, line] : read_config_file(path)) {
-    const std::string source = path + ":" + std::to_string(line);
-    CLI::Option* option = command.get_option_no_throw("--" + key);
-    if (option == nullptr || key == "help" || key == "config") {
-      throw std::invalid_argument((source + ": unknown key ").append(key));
-    }
-    set_if_unset(*option, value, source);
-  }
-}
-
 // All commands write to the same members, since only one of them runs.
 class Parser {
  public:
@@ -203,7 +113,9 @@ class Parser {
 
   CommandLine parse(std::span<const char* const> arguments) {
     try {
-      app_.parse(static_cast<int>(arguments.size()), arguments.data());
+      std::vector<std::string> words = typed_words(app_, arguments);
+      std::ranges::reverse(words);  // CLI11 takes them from the back.
+      app_.parse(words);
     } catch (const CLI::CallForHelp&) {
       return {PrintCommand{app_.help()}};
     } catch (const CLI::CallForVersion& version) {
@@ -233,7 +145,10 @@ class Parser {
     add_model_flags(add, server_);
     add_capacity_flags(add, server_);
     add_overlap_flags(add, server_.executor.overlap);
-    add.flag("--enforce-eager", enforce_eager_, "Do not capture decode steps as graphs");
+    add.flag("--enforce-eager,!--no-enforce-eager", enforce_eager_,
+             "Do not capture decode steps as graphs");
+    add.flag("--trust-remote-code,!--no-trust-remote-code", trust_remote_code_,
+             "No effect: Weft runs no code from a checkpoint");
     add.value("--log-level", log_level_, "The least that is logged")
         ->check(CLI::IsMember(std::vector<std::string>{"debug", "info", "warning", "error"}));
   }
@@ -279,20 +194,21 @@ class Parser {
     add_server_flags(*latency_, "--model");
   }
 
-  void read_other_sources(CLI::App& command) {
-    read_variables(command);
-    if (!config_path_.empty()) read_config(command, config_path_);
-    if (enforce_eager_) server_.executor.graphs = false;
-  }
-
-  ServeOptions serve_command() {
-    read_other_sources(*serve_);
-    if (server_.model.name.empty()) throw std::invalid_argument("weft serve needs a MODEL");
+  ServeOptions server_options() {
     check_placement(server_.placement);
+    if (enforce_eager_) server_.executor.graphs = false;
     return server_;
   }
 
+  ServeOptions serve_command() {
+    read_variables(*serve_);
+    if (!config_path_.empty()) read_config(*serve_, config_path_);
+    if (server_.model.name.empty()) throw std::invalid_argument("weft serve needs a MODEL");
+    return server_options();
+  }
+
   WorkerCommand worker_command() {
+    read_variables(*worker_);
     if (worker_->count("--join") == 0) throw std::invalid_argument("weft worker needs --join");
     if (!worker_options_.join.starts_with("unix:")) {
       throw std::invalid_argument("--join takes unix:PATH, not " + worker_options_.join);
@@ -303,23 +219,36 @@ class Parser {
   }
 
   std::variant<std::string, ServeOptions> server_for(CLI::App& command) {
-    const std::vector<CLI::Option*> typed = command.get_options(
-        [](CLI::Option* option) { return option->get_group() == kServerGroup && *option; });
-    const bool typed_address = command.count("--server") > 0;
-    read_other_sources(command);
-    if (typed_address || server_.model.name.empty()) {
+    const std::vector<CLI::Option*> typed = command.get_options([](CLI::Option* option) {
+      return option->get_group() == kServerGroup && *option && option->get_name() != "--config";
+    });
+    // The first source that names a server or a model decides. If it names both, the server wins.
+    std::optional<bool> is_private;
+    const auto decide = [&] {
+      if (!is_private.has_value() && command.count("--server") > 0) is_private = false;
+      if (!is_private.has_value() && !server_.model.name.empty()) is_private = true;
+    };
+    // Unless typed, these are meant for `weft serve`, which may be listening there already.
+    const std::vector<std::string> ignored = {"host", "grpc-port"};
+    decide();
+    read_variables(command, ignored);
+    decide();
+    if (!config_path_.empty()) read_config(command, config_path_, ignored);
+    decide();
+
+    if (!is_private.value_or(false)) {
       if (typed.empty()) return address_;
       throw std::invalid_argument(typed.front()->get_name() +
                                   " is for a private server, which needs --model and no --server");
     }
-    check_placement(server_.placement);
     if (command.count("--grpc-port") == 0) server_.api.port = 0;
-    return server_;
+    return server_options();
   }
 
   ServeOptions server_;
   std::string config_path_;
   bool enforce_eager_ = false;
+  bool trust_remote_code_ = false;
   std::string log_level_ = CommandLine{}.log_level;
   WorkerCommand worker_options_;
   std::string address_ = server_.api.host + ":" + std::to_string(server_.api.port);

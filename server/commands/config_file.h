@@ -8,11 +8,10 @@
 namespace weft {
 
 struct ConfigEntry {
-  std::string key;    // With dashes for underscores.
-  std::string value;  // Without quotes. A list [a, b] becomes a,b.
+  std::string key{};                  // With dashes for underscores.
+  std::vector<std::string> values{};  // Without quotes. None for null.
+  bool is_list = false;
   int line = 0;
-
-  bool operator==(const ConfigEntry&) const = default;
 };
 
 // Throws std::invalid_argument, naming the file and the line.

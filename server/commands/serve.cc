@@ -1,5 +1,6 @@
 #include "weft/server/commands/serve.h"
 
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include <cstdlib>
@@ -52,6 +53,12 @@ Plan make_plan(const ServeOptions& options) {
                     .vocab_size = summary.vocab_size,
                     .max_logprobs = executor.max_logprobs,
                     .defaults = read_generation_defaults(executor.model_folder)};
+  if (!model.defaults.unapplied.empty()) {
+    spdlog::warn(
+        "the checkpoint's generation config sets {}, which Weft does not apply; answers may differ "
+        "from those of transformers",
+        fmt::join(model.defaults.unapplied, ", "));
+  }
   if (real_weights || std::filesystem::exists(executor.model_folder / "tokenizer.json")) {
     model.tokenizer.emplace(executor.model_folder);
   }

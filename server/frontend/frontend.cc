@@ -8,18 +8,29 @@
 namespace weft {
 namespace {
 
-// Several, so that short prompts can pass a huge one.
+// Of each kind, short and long.
 constexpr int kTextThreads = 4;
+// About 16,000 tokens. The largest request is 128 times that, and takes seconds to tokenize.
+constexpr std::size_t kLongInput = 64 << 10;
 
 }  // namespace
 
 Frontend::Frontend(ServedModel model, Replica& replica)
-    : model_(std::move(model)), replica_(replica), text_threads_("weft-text", kTextThreads) {}
+    : model_(std::move(model)),
+      replica_(replica),
+      short_texts_("weft-text", kTextThreads),
+      long_texts_("weft-long-text", kTextThreads) {}
+
+void Frontend::defer(std::size_t input_size, std::function<void()> task) {
+  (input_size < kLongInput ? short_texts_ : long_texts_).post(std::move(task));
+}
 
 void Frontend::generate(Request request, std::shared_ptr<AnswerSink> sink,
                         std::stop_token cancelled) {
-  defer([this, request = std::move(request), sink = std::move(sink),
-         cancelled = std::move(cancelled)] {
+  const std::size_t size =
+      std::visit([](const auto& input) { return input.size(); }, request.prompt);
+  defer(size, [this, request = std::move(request), sink = std::move(sink),
+               cancelled = std::move(cancelled)] {
     if (cancelled.stop_requested()) return;
     try {
       Job job = make_job(next_job_++, request, model_);

@@ -25,8 +25,9 @@ class Frontend {
   // std::invalid_argument.
   std::vector<TokenId> tokenize(std::string_view text, EncodeOptions options) const;
   std::string detokenize(std::span<const std::int64_t> ids, DecodeOptions options) const;
-  // Runs a task, which must not throw, where it delays neither steps nor connections.
-  void defer(std::function<void()> task) { text_threads_.post(std::move(task)); }
+  // Runs a task, which must not throw, where it delays neither steps nor connections. One
+  // with a long input, in bytes or tokens, does not delay short ones either.
+  void defer(std::size_t input_size, std::function<void()> task);
 
   const ServedModel& model() const { return model_; }
   ReplicaStatus replica_status() const { return replica_.status(); }
@@ -35,7 +36,8 @@ class Frontend {
   ServedModel model_;
   Replica& replica_;
   std::atomic<JobId> next_job_ = 1;
-  TaskQueue text_threads_;
+  TaskQueue short_texts_;
+  TaskQueue long_texts_;
 };
 
 }  // namespace weft

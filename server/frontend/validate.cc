@@ -68,9 +68,16 @@ void check_stop_strings(const Request& request, const ServedModel& model) {
 std::vector<TokenId> prompt_of(const Request& request, const ServedModel& model) {
   std::vector<TokenId> prompt;
   if (const auto* text = std::get_if<std::string>(&request.prompt)) {
+    const auto ids = tokenizer_of(model).encode_within(model.max_model_len - 1, *text);
+    if (!ids) {
+      throw std::invalid_argument(
+          fmt::format("the prompt is too long: its {0} bytes make {1} tokens or more, which leave "
+                      "no room for an answer in --max-model-len {1}",
+                      text->size(), model.max_model_len));
+    }
     // A tokenizer may have more tokens than its model, so its ids are checked too.
-    const std::vector<TokenId> ids = tokenizer_of(model).encode(*text);
-    prompt = checked_token_ids(std::vector<std::int64_t>(ids.begin(), ids.end()), "prompt", model);
+    prompt =
+        checked_token_ids(std::vector<std::int64_t>(ids->begin(), ids->end()), "prompt", model);
   } else {
     prompt = checked_token_ids(std::get<1>(request.prompt), "prompt", model);
   }

@@ -57,7 +57,7 @@ class ApiServer::Service final : public v1::Inference::CallbackService {
 
   Reactor* Tokenize(Context* context, const v1::TokenizeRequest* request,
                     v1::TokenizeResponse* response) override {
-    return reply_later(*context, [=](const Frontend& frontend) {
+    return reply_later(*context, request->text().size(), [=](const Frontend& frontend) {
       const bool special = !request->has_add_special_tokens() || request->add_special_tokens();
       const auto ids = frontend.tokenize(request->text(), {.add_special_tokens = special});
       response->mutable_token_ids()->Add(ids.begin(), ids.end());
@@ -66,7 +66,7 @@ class ApiServer::Service final : public v1::Inference::CallbackService {
 
   Reactor* Detokenize(Context* context, const v1::DetokenizeRequest* request,
                       v1::DetokenizeResponse* response) override {
-    return reply_later(*context, [=](const Frontend& frontend) {
+    return reply_later(*context, request->token_ids().size(), [=](const Frontend& frontend) {
       const std::span ids(request->token_ids().data(), request->token_ids().size());
       response->set_text(
           frontend.detokenize(ids, {.skip_special_tokens = request->skip_special_tokens()}));
@@ -85,11 +85,12 @@ class ApiServer::Service final : public v1::Inference::CallbackService {
   }
 
  private:
-  Reactor* reply_later(Context& context, std::function<void(const Frontend&)> work) {
+  Reactor* reply_later(Context& context, std::size_t input_size,
+                       std::function<void(const Frontend&)> work) {
     Frontend* frontend = frontend_;
     if (frontend == nullptr) return reply(context, not_ready());
     Reactor* reactor = context.DefaultReactor();
-    frontend->defer([&context, frontend, reactor, work = std::move(work)] {
+    frontend->defer(input_size, [&context, frontend, reactor, work = std::move(work)] {
       try {
         if (context.IsCancelled()) return reactor->Finish(grpc::Status::CANCELLED);
         work(*frontend);

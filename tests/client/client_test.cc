@@ -15,6 +15,7 @@
 #include <set>
 #include <sstream>
 
+#include "weft/client/address.h"
 #include "weft/client/commands/bench_latency.h"
 #include "weft/client/commands/generate.h"
 #include "weft/client/commands/status.h"
@@ -155,9 +156,9 @@ TEST_F(ClientTest, CarriesMessagesPastTheDefaultLimit) {
 }
 
 TEST_F(ClientTest, TokenizesAndDetokenizes) {
-  EXPECT_THAT(client.tokenize("ab", false), testing::ElementsAre('a', 'b'));
+  EXPECT_THAT(client.tokenize("ab", {.add_special_tokens = false}), testing::ElementsAre('a', 'b'));
   EXPECT_EQ(client.detokenize(client.tokenize("ab")), "^ab");
-  EXPECT_EQ(client.detokenize(client.tokenize("ab"), true), "ab");
+  EXPECT_EQ(client.detokenize(client.tokenize("ab"), {.skip_special_tokens = true}), "ab");
 }
 
 TEST_F(ClientTest, PassesOnTheCodeAndTheWordsOfARefusal) {
@@ -188,6 +189,50 @@ TEST_F(ClientTest, CancelsAStreamWhenTheCallbackDeclinesOrThrows) {
   const auto fail = [](const auto&) -> bool { throw std::logic_error("enough"); };
   EXPECT_THROW(client.generate_stream({}, fail), std::logic_error);
   EXPECT_TRUE(service.cancelled.try_acquire_for(60s));
+}
+
+TEST_F(ClientTest, EveryCallHeedsItsTimeoutAndItsStopToken) {
+  const auto codes_with = [&](const CallOptions& call) {
+    return std::vector{code_of([&] { client.generate({}, call); }), code_of([&] {
+                         client.generate_stream({}, [](const auto&) { return true; }, call);
+                       }),
+                       code_of([&] { client.tokenize("a", {.call = call}); }),
+                       code_of([&] { client.detokenize({}, {.call = call}); }),
+                       code_of([&] { client.status(call); })};
+  };
+  EXPECT_THAT(codes_with({.timeout = 0ms}), testing::Each(grpc::DEADLINE_EXCEEDED));
+  std::stop_source source;
+  source.request_stop();
+  EXPECT_THAT(codes_with({.stop_token = source.get_token()}), testing::Each(grpc::CANCELLED));
+  EXPECT_TRUE(client.status({.timeout = std::chrono::milliseconds::max()}).ready());
+}
+
+TEST_F(ClientTest, ATimeoutEndsAnEndlessStream) {
+  const auto more = [](const auto&) { return true; };
+  EXPECT_EQ(code_of([&] { client.generate_stream({}, more, {.timeout = 20ms}); }),
+            grpc::DEADLINE_EXCEEDED);
+}
+
+TEST_F(ClientTest, AStopRequestEndsARunningStreamOnBothSides) {
+  std::stop_source source;
+  const auto stop = [&](const auto&) {
+    source.request_stop();
+    return true;
+  };
+  EXPECT_EQ(code_of([&] { client.generate_stream({}, stop, {.stop_token = source.get_token()}); }),
+            grpc::CANCELLED);
+  EXPECT_TRUE(service.cancelled.try_acquire_for(60s));
+}
+
+TEST(Address, IsLocalOnlyForLoopbackAndUnixSockets) {
+  for (const char* address : {"unix:/s", "127.8.0.1:1", "LocalHost:1", "[::1]:1", "0.0.0.0:1",
+                              "[::]:1", "dns:///localhost:1", "[::ffff:127.0.0.1]:1"}) {
+    EXPECT_TRUE(is_local_address(address)) << address;
+  }
+  for (const char* address :
+       {"", "192.0.2.1:1", "127.example:1", "localhost.example:1", "[2001:db8::1]:1"}) {
+    EXPECT_FALSE(is_local_address(address)) << address;
+  }
 }
 
 TEST_F(ClientTest, GeneratePrintsOnlyTheNewTextAndSendsOnlyWhatIsSet) {

@@ -10,6 +10,7 @@ from checkpoints import REAL_MODEL_CASES
 from harness import flags
 
 PROMPT = "Warp and weft"
+BRIEFLY = {"device": "cpu", "max_tokens": 1}
 
 
 def output_of(build, *args, env=None):
@@ -41,11 +42,9 @@ def test_generate_reports_the_servers_refusal(build, server):
 
 
 @pytest.mark.parametrize("command", [["status"], ["generate", PROMPT]], ids=lambda words: words[0])
-def test_a_client_names_the_server_that_it_cannot_reach(build, command):
-    with socket.socket() as bound_but_deaf:
-        bound_but_deaf.bind(("127.0.0.1", 0))
-        address = "{}:{}".format(*bound_but_deaf.getsockname())
-        result = build.run(*command, "--server", address)
+def test_a_client_names_the_server_that_it_cannot_reach(build, command, deaf_port):
+    address = f"127.0.0.1:{deaf_port}"
+    result = build.run(*command, "--server", address)
     assert result.returncode == 1
     assert address in result.stderr
 
@@ -111,3 +110,57 @@ def test_a_wrong_variable_exits_with_2(build):
     result = build.run("serve", "m", env={"WEFT_OVERLAP": "sideways", "HF_HUB_OFFLINE": "1"})
     assert result.returncode == 2
     assert "sideways" in result.stderr
+
+
+@pytest.fixture
+def deaf_port():
+    """A loopback port that is taken, and refuses connections."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound.getsockname()[1]
+
+
+def test_loopback_is_never_reached_through_a_proxy(build, server, llama, deaf_port):
+    env = dict.fromkeys(["http_proxy", "https_proxy"], f"http://127.0.0.1:{deaf_port}")
+    env |= {"no_proxy": "", "no_grpc_proxy": ""}
+    output_of(build, "status", "--server", server.address, env=env)
+    output_of(build, "generate", PROMPT, *flags(model=llama.folder, **BRIEFLY), env=env)
+
+
+def test_a_private_server_listens_only_where_it_is_typed(build, llama, tmp_path, deaf_port):
+    config = tmp_path / "weft.yaml"
+    config.write_text(f"grpc-port: {deaf_port}\n")
+    words = ["generate", PROMPT, *flags(model=llama.folder, config=config, **BRIEFLY)]
+    result = build.run(*words, env={"WEFT_HOST": "127.0.0.2", "WEFT_GRPC_PORT": str(deaf_port)})
+    assert result.returncode == 0, result.stderr
+    assert "ready on 127.0.0.1:" in result.stderr
+
+
+def test_a_server_variable_beats_a_model_unless_that_is_typed(build, server, tmp_path):
+    env = {"WEFT_SERVER": server.address, "WEFT_MODEL": str(tmp_path)}
+    output_of(build, "generate", PROMPT, "--max-tokens", 1, env=env)
+    result = build.run("generate", PROMPT, "--model", tmp_path, env=env)
+    assert result.returncode == 1
+    assert str(tmp_path) in result.stderr
+
+
+def test_a_port_variable_from_kubernetes_is_ignored(build, tmp_path, deaf_port):
+    config = tmp_path / "weft.yaml"
+    config.write_text(f"grpc-port: {deaf_port}\n")
+    env = {"WEFT_GRPC_PORT": "tcp://127.0.0.1:1"}
+    result = build.run("serve", tmp_path, "--config", config, env=env)
+    assert result.returncode == 1
+    assert str(deaf_port) in result.stderr
+
+
+def test_a_worker_reads_variables(build):
+    result = build.run("worker", env={"WEFT_JOIN": "sideways"})
+    assert result.returncode == 2
+    assert "sideways" in result.stderr
+
+
+def test_sampling_keys_that_are_not_applied_get_one_warning(serve, llama):
+    keys = {"repetition_penalty": 1.05, "max_new_tokens": 9, "min_p": 0.0, "typical_p": None}
+    llama.write_json("generation_config.json", keys)
+    (warning,) = re.findall("warning: .*does not apply", serve(llama.folder, tp=2).log)
+    assert "sets max_new_tokens=9, repetition_penalty=1.05, which" in warning

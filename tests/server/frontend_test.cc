@@ -43,6 +43,17 @@ std::vector<TokenId> expected_tokens(int count) {
   return fake_answer({0, 1, 2}, 1, count);
 }
 
+TEST(Frontend, AnswersAShortPromptWhileLongTextsHoldTheirThreads) {
+  FakeReplica fake;
+  std::promise<void> release;
+  const std::shared_future<void> released = release.get_future();
+  for (int i = 0; i < 64; ++i) fake.frontend.defer(1 << 20, [released] { released.wait(); });
+  std::future<Outcome> huge = ask(fake, {.prompt = std::string(1 << 20, 'A')});
+  EXPECT_FALSE(ask(fake, {.prompt = "ABC", .max_tokens = 2}).get().error);
+  release.set_value();
+  EXPECT_THAT(huge.get().error.value().message, HasSubstr("tokens or more"));
+}
+
 TEST(Frontend, AnswersManyRequestsAsIfEachRanAlone) {
   FakeReplica fake;
   std::vector<std::future<Outcome>> outcomes(20);

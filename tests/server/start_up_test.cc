@@ -47,6 +47,47 @@ TEST(CommandLine, AClientUsesEitherAnAddressOrAPrivateServer) {
               HasSubstr("needs --model"));
 }
 
+TEST(CommandLine, TakesTheSpellingsOfVllm) {
+  const auto options = parse<ServeOptions>(
+      {"serve", "m", "-tp", "2", "-q", "int8", "--dtype", "half", "--max_model_len=1k",
+       "--max-num_batched-tokens", "2K", "--served_model_name", "--max_num_seqs",
+       "--no-enforce-eager", "--trust-remote-code"});
+  EXPECT_EQ(options.placement.ranks, 2);
+  EXPECT_EQ(options.executor.quantization, Quantization::kInt8);
+  EXPECT_EQ(options.executor.dtype, DType::kF16);
+  EXPECT_EQ(options.max_model_len, 1000);
+  EXPECT_EQ(options.max_num_batched_tokens, 2048);
+  EXPECT_EQ(options.served_model_name, "--max_num_seqs");
+  EXPECT_FALSE(options.executor.graphs.has_value());
+  EXPECT_EQ(with_config("model: m\nno-enforce-eager: false").executor.graphs, false);
+
+  const auto length = [](const char* text) {
+    return parse<ServeOptions>({"serve", "m", "--max-model-len", text}).max_model_len;
+  };
+  EXPECT_EQ(length("25.6k"), 25600);
+  EXPECT_EQ(length("-1"), std::nullopt);
+  for (const char* bad : {"1", "-2", "2.5", "k", "4G", "nan", "1kk"}) {
+    EXPECT_THAT(error_of([&] { length(bad); }), HasSubstr("--max-model-len")) << bad;
+  }
+}
+
+TEST(ConfigFile, ReadsTheItemsOfAListOneByOne) {
+  const TempFolder folder;
+  const auto file =
+      folder.write("weft.yaml", R"(stop: ["row6", 'it''s, ]', a b , "\n\"", "null",] # c)");
+  const auto command = parse<ClientCommand>({"generate", "p", "--config", file.c_str()});
+  EXPECT_THAT(std::get<GenerateOptions>(command.action).stop,
+              ElementsAre("row6", "it's, ]", "a b", "\n\"", "null"));
+}
+
+TEST(ConfigFile, TakesAByteOrderMarkAnyLineEndAndNull) {
+  const ServeOptions options =
+      with_config("\uFEFFmodel: m\rtp: 2\rserved-model-name: null\rthreads: ~");
+  EXPECT_EQ(options.model.name, "m");
+  EXPECT_EQ(options.placement.ranks, 2);
+  EXPECT_FALSE(options.served_model_name);
+}
+
 TEST(ConfigFile, ReadsYamlAndTomlLines) {
   const ServeOptions options = with_config(
       "---\n# Both styles.\nmodel: a#b  # c\nhost: ::1\r\nmax_num_seqs = 3\n"
@@ -67,6 +108,11 @@ TEST(ConfigFile, NamesTheLineThatItRefuses) {
       {"gpu-memory-utilization: nan", "yaml:1: --gpu-memory-utilization"},
       {"kv-cache-memory-bytes: -1", "-1 is negative"},
       {"tp: 1\ntp: 2", "yaml:2: tp is set twice"},
+      {"tensor_parallel_size: 1\r\ntp: 2", "yaml:2: tp is set twice"},
+      {"served_model_name: [a, b]", "yaml:1: served-model-name takes one value"},
+      {"gpus: [0, 1", "yaml:1: expected"},
+      {"gpus: [0,, 1]", "yaml:1: expected"},
+      {R"(model: "\q")", "yaml:1: unknown escape"},
       {"gpus:\n  - 0", "yaml:1: expected"},
       {"model = \"open", "yaml:1: expected"},
   };

@@ -51,6 +51,19 @@ TEST(Tokenizer, TakesAMegabyteWithoutABreak) {
   }
 }
 
+TEST(Tokenizer, GivesUpExactlyWhenATextPassesTheLimit) {
+  for (const char* kind : {"gpt2", "qwen", "llama2"}) {
+    const Tokenizer tokenizer = load(kind);
+    for (const char* unit : {"the", " the", " ", "\u7e54"}) {
+      const std::string text = repeated(unit, 4096);
+      const Ids ids = tokenizer.encode(text);
+      EXPECT_EQ(tokenizer.encode_within(ids.size(), text), ids) << kind << " " << unit;
+      EXPECT_FALSE(tokenizer.encode_within(ids.size() - 1, text)) << kind << " " << unit;
+      EXPECT_FALSE(tokenizer.encode_within(1, text)) << kind << " " << unit;
+    }
+  }
+}
+
 TEST(Tokenizer, PutsAMegabyteOfCombiningMarksInOrder) {
   const Tokenizer tokenizer = load("qwen");
   const Ids ids = plain_ids(tokenizer, repeated("\u0301\u0323", 1 << 20));
