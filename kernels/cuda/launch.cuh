@@ -5,6 +5,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <algorithm>
+
 #include "weft/kernels/core/check.h"
 #include "weft/kernels/cuda/launcher.h"
 
@@ -25,8 +27,8 @@ struct Grid {
   dim3 blocks;
   dim3 threads;
   int shared_bytes = 0;
-  // Of any launch of this kernel. The limit is the function's, and graphs hold earlier launches.
-  int most_shared_bytes = shared_bytes;
+  // For a kernel whose launches differ: the limit is the function's, and graphs hold earlier ones.
+  int most_shared_bytes = 0;
   int cluster_size = 1;  // Along x.
 };
 
@@ -35,7 +37,7 @@ void launch(std::string_view what, void (*kernel)(Params...), const Grid& grid,
             const Launcher& launcher, const Args&... args) {
   if (grid.shared_bytes > 0) {
     ensure(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                grid.most_shared_bytes),
+                                std::max(grid.shared_bytes, grid.most_shared_bytes)),
            what);
   }
   cudaLaunchAttribute attributes[2] = {};
