@@ -34,7 +34,7 @@ SharedMapping::SharedMapping(const std::string& path, std::size_t bytes) : bytes
   }
   // Reserving the pages now turns a lack of memory into this error, not into SIGBUS later.
   int error = posix_fallocate(descriptor, 0, static_cast<off_t>(bytes));
-  data_ = mmap(nullptr, error == 0 ? bytes : 0, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (error == 0) data_ = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   if (error == 0 && data_ == MAP_FAILED) error = errno;
   close(descriptor);
   if (error != 0) {

@@ -33,7 +33,7 @@ class SharedMapping {
   std::byte* data() const { return static_cast<std::byte*>(data_); }
 
  private:
-  void* data_;
+  void* data_ = nullptr;
   std::size_t bytes_;
 };
 

@@ -50,6 +50,7 @@ HttpReply MockHub::route(const HttpCall& call) const {
       return {.status = 404, .headers = {"X-Error-Code: RevisionNotFound"}};
     }
     std::vector<std::string> files;
+    files.reserve(model_.files.size());
     for (const auto& file : model_.files) files.push_back(R"({"rfilename":")" + file.first + "\"}");
     return {.body = fmt::format(R"({{"sha":"{}","siblings":[{}]}})", model_.commit,
                                 fmt::join(files, ","))};
