@@ -24,7 +24,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home weft \
     && install --directory --owner weft /models
-ENV HF_HOME=/models WEFT_HOST=0.0.0.0
+ENV HF_HOME=/models WEFT_CACHE_ROOT=/models/weft WEFT_HOST=0.0.0.0
 USER 10001
 EXPOSE 50051
 # The first start downloads the model.

@@ -25,6 +25,13 @@ std::string to_json(const v1::GetStatusResponse& status) {
   return json;
 }
 
+// Of a Tactic or a StepCount.
+std::string describe(const auto& way) {
+  return fmt::format("overlap {}{}, reduce {}", way.schedule(),
+                     way.chunks() > 1 ? fmt::format(" in {} chunks", way.chunks()) : "",
+                     way.reduce());
+}
+
 void add_replica(int index, const v1::ReplicaStatus& replica, TextTable& table) {
   table.emplace_back();
   table.push_back({"replica", std::to_string(index)});
@@ -39,12 +46,14 @@ void add_replica(int index, const v1::ReplicaStatus& replica, TextTable& table) 
   table.push_back(
       {"KV cache", fmt::format("{} of {} blocks in use, {} tokens each", replica.kv_blocks_in_use(),
                                replica.kv_blocks(), replica.kv_block_tokens())});
-  for (const v1::StepCount& steps : replica.steps()) {
+  for (const v1::Tactic& tactic : replica.tactics()) {
     table.push_back(
-        {"steps",
-         fmt::format("{} with overlap {}{}{}", steps.count(), steps.schedule(),
-                     steps.chunks() > 1 ? fmt::format(" in {} chunks", steps.chunks()) : "",
-                     steps.graph() ? ", from a graph" : "")});
+        {"tactic", fmt::format("from {} tokens, {}{}", tactic.min_tokens(), describe(tactic),
+                               tactic.spare_sms() ? ", SMs spared" : "")});
+  }
+  for (const v1::StepCount& steps : replica.steps()) {
+    table.push_back({"steps", fmt::format("{} with {}{}", steps.count(), describe(steps),
+                                          steps.graph() ? ", from a graph" : "")});
   }
 }
 

@@ -1,5 +1,7 @@
 #include "weft/engine/backend/communicator.h"
 
+#include <vector>
+
 #include "weft/engine/backend/device.h"
 #include "weft/kernels/core/check.h"
 
@@ -12,24 +14,44 @@ class SoleRank final : public Communicator {
 
  private:
   void enqueue_all_reduce(const Matrix& /*rows*/, Stream& /*stream*/) override {}
-  void enqueue_all_gather(const Matrix& /*rows*/, Stream& /*stream*/) override {}
+  void enqueue_reduce_scatter(const Matrix& /*rows*/, Stream& /*stream*/) override {}
+  void enqueue_all_gather(std::span<const Matrix> /*parts*/, Stream& /*stream*/) override {}
 };
 
+void check_rows(const Checker& checker, const Matrix& rows, int shares) {
+  checker.matrix("rows", rows, rows.dtype, rows.rows, rows.cols);
+  checker.that(rows.contiguous(), "the rows are not contiguous");
+  checker.that(rows.rows % shares == 0, "the rows are not a multiple of the ranks");
+}
+
 }  // namespace
+
+Matrix Communicator::own_share(const Matrix& rows) const {
+  const int share = rows.rows / size_;
+  return rows.slice_rows({rank_ * share, (rank_ + 1) * share});
+}
 
 void Communicator::all_reduce(const Matrix& rows, Stream& stream) {
   const Checker checker("all-reduce");
   checker.floats("rows", rows);
-  checker.that(rows.contiguous(), "the rows are not contiguous");
+  check_rows(checker, rows, 1);
   if (rows.bytes() > 0) enqueue_all_reduce(rows, stream);
 }
 
-void Communicator::all_gather(const Matrix& rows, Stream& stream) {
-  const Checker checker("all-gather");
-  checker.matrix("rows", rows, rows.dtype, rows.rows, rows.cols);
-  checker.that(rows.contiguous(), "the rows are not contiguous");
-  checker.that(rows.rows % size_ == 0, "the rows are not a multiple of the ranks");
-  if (rows.bytes() > 0) enqueue_all_gather(rows, stream);
+void Communicator::reduce_scatter(const Matrix& rows, Stream& stream) {
+  const Checker checker("reduce-scatter");
+  checker.floats("rows", rows);
+  check_rows(checker, rows, size_);
+  if (rows.bytes() > 0) enqueue_reduce_scatter(rows, stream);
+}
+
+void Communicator::all_gather(std::span<const Matrix> parts, Stream& stream) {
+  std::vector<Matrix> filled;
+  for (const Matrix& rows : parts) {
+    check_rows(Checker("all-gather"), rows, size_);
+    if (rows.bytes() > 0) filled.push_back(rows);
+  }
+  if (!filled.empty()) enqueue_all_gather(filled, stream);
 }
 
 std::unique_ptr<Communicator> Device::join(const GroupOptions& options) {

@@ -1,6 +1,7 @@
 // Collectives among the ranks of one group.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "weft/kernels/core/matrix.h"
@@ -14,6 +15,9 @@ struct GroupOptions {
   int rank = 0;
   int size = 1;
   int max_sms = 0;  // The most SMs that a collective may occupy; 0 leaves it to NCCL.
+  // If positive, this rank has no peers, and a GPU only spends the time that such a link would
+  // take.
+  double modelled_link_bytes_per_second = 0;
 };
 
 // All ranks enqueue the same collectives in the same order, on contiguous rows. Two collectives of
@@ -28,15 +32,22 @@ class Communicator {
 
   // Replaces `rows` by their sum over the ranks; every rank gets the same bits.
   void all_reduce(const Matrix& rows, Stream& stream);
-  // `rows` is size() equal runs of rows, of which each rank has written its own. Fills in the rest.
-  void all_gather(const Matrix& rows, Stream& stream);
+
+  // For the next two, rows are size() equal shares, one for each rank.
+  Matrix own_share(const Matrix& rows) const;
+  // Replaces this rank's share by its sum over the ranks. The other shares become undefined.
+  void reduce_scatter(const Matrix& rows, Stream& stream);
+  // Each rank has written its own share of every part. Fills in the rest, in one launch.
+  void all_gather(std::span<const Matrix> parts, Stream& stream);
+  void all_gather(const Matrix& rows, Stream& stream) { all_gather({&rows, 1}, stream); }
 
  protected:
   explicit Communicator(const GroupOptions& options) : rank_(options.rank), size_(options.size) {}
 
  private:
   virtual void enqueue_all_reduce(const Matrix& rows, Stream& stream) = 0;
-  virtual void enqueue_all_gather(const Matrix& rows, Stream& stream) = 0;
+  virtual void enqueue_reduce_scatter(const Matrix& rows, Stream& stream) = 0;
+  virtual void enqueue_all_gather(std::span<const Matrix> parts, Stream& stream) = 0;
 
   int rank_;
   int size_;

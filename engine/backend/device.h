@@ -23,6 +23,8 @@ class Event {
   virtual ~Event() = default;
   // Blocks the calling thread until the point is reached. Throws if the work before it failed.
   virtual void synchronize() = 0;
+  // Between two recorded events from Device::make_timed_event(), which it waits for.
+  virtual double seconds_since(Event& earlier) = 0;
 };
 
 // A queue of work that runs in order, while the caller goes on.
@@ -83,6 +85,7 @@ class Device {
 
   virtual std::unique_ptr<Stream> make_stream(StreamRole role) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
+  virtual std::unique_ptr<Event> make_timed_event() = 0;
   // Captures what `body` enqueues on `stream`, and on streams that fork from it and join it again
   // through events. Nothing runs until the graph is replayed, on that stream. `body` may be kept.
   virtual std::unique_ptr<Graph> capture(Stream& stream, std::function<void()> body) = 0;

@@ -4,7 +4,7 @@
 #include <deque>
 #include <limits>
 #include <mutex>
-#include <numeric>
+#include <random>
 #include <stdexcept>
 #include <utility>
 
@@ -46,6 +46,24 @@ Model load_shard(const ExecutorOptions& options, const ModelSpec& spec, Device& 
                      .layer_format = int8 ? DType::kI8 : dtype});
 }
 
+// As few prompts as hold the tokens, in slots and blocks from 0 up.
+Forward made_up_prefill(int tokens, const StepLimits& limits) {
+  // Low ids lie in rank 0's shard, so that a rank without peers does not compute on zeros.
+  const int ids = std::min(limits.vocab_size, 1024);
+  std::minstd_rand random;
+  Forward step;
+  for (BlockId block = 0; tokens > 0; tokens -= limits.positions) {
+    Span span{.slot = static_cast<int>(step.spans.size()), .sample = true};
+    span.tokens.resize(std::min(tokens, limits.positions));
+    for (TokenId& token : span.tokens) token = static_cast<TokenId>(random() % ids);
+    span.new_blocks.resize(ceil_div(span.size(), kKvBlockTokens));
+    for (BlockId& each : span.new_blocks) each = block++;
+    step.admissions.push_back({span.slot});
+    step.spans.push_back(std::move(span));
+  }
+  return step;
+}
+
 }  // namespace
 
 class Executor::Impl {
@@ -71,7 +89,23 @@ class Executor::Impl {
     return static_cast<int>(std::min({fit, useful, kAddressable}));
   }
 
-  void start(int kv_blocks) {
+  TrialResult measure(const Trial& trial) {
+    const Checker checker("trial");
+    checker.that(!slots_, "it came after start()");
+    checker.that(trial.repeats > 0, "it has no repeats");
+    StepLimits limits = limits_;
+    limits.kv_blocks =
+        ceil_div(limits.rows, kKvBlockTokens) + ceil_div(limits.rows, limits.positions);
+    if (!kv_pool_) pass_.use_cache(kv_pool_.emplace(device_, kv_shape_, limits.kv_blocks).layers());
+    SlotTable slots(limits);
+    const Forward step = made_up_prefill(trial.tokens, limits);
+    slots.apply(step);
+    return pass_.measure(lay_out(step.spans, slots), trial);
+  }
+
+  void start(int kv_blocks, const Tactics& tactics) {
+    Checker("executor").that(tactics.contains(1), "the tactics do not cover every step");
+    pass_.use_tactics(tactics);
     limits_.kv_blocks = kv_blocks;
     slots_.emplace(limits_);
     pass_.use_cache(kv_pool_.emplace(device_, kv_shape_, kv_blocks).layers());
@@ -130,11 +164,7 @@ class Executor::Impl {
     const int longest = std::min({limits_.rows, limits_.positions,
                                   limits_.kv_blocks * kKvBlockTokens, on_gpu_ ? 1 << 16 : 2});
     for (int tokens = longest; tokens > 0; tokens = tokens == 1 ? 0 : ceil_div(tokens, 8)) {
-      Span span{.tokens = std::vector<TokenId>(tokens),
-                .new_blocks = std::vector<BlockId>(ceil_div(tokens, kKvBlockTokens)),
-                .sample = true};
-      std::iota(span.new_blocks.begin(), span.new_blocks.end(), 0);
-      forward({.admissions = {{.slot = 0}}, .spans = {span}});
+      forward(made_up_prefill(tokens, limits_));
       sample({});
       collect();
     }
@@ -170,8 +200,12 @@ int Executor::kv_blocks_that_fit(const KvBudget& budget) const {
   return impl_->kv_blocks_that_fit(budget);
 }
 
-void Executor::start(int kv_blocks) {
-  impl_->start(kv_blocks);
+TrialResult Executor::measure(const Trial& trial) {
+  return impl_->measure(trial);
+}
+
+void Executor::start(int kv_blocks, const Tactics& tactics) {
+  impl_->start(kv_blocks, tactics);
 }
 
 void Executor::forward(const Forward& step) {

@@ -5,6 +5,7 @@
 
 #include "weft/engine/backend/device.h"
 #include "weft/engine/executor/options.h"
+#include "weft/engine/overlap/trial.h"
 #include "weft/engine/step/step.h"
 
 namespace weft {
@@ -20,9 +21,11 @@ class Executor {
   DType dtype() const;
   // Blocks of kKvBlockTokens that fit on this rank, and no more than all slots could ever use.
   int kv_blocks_that_fit(const KvBudget& budget) const;
+  // Before start(), on all ranks at once. A trial has no more tokens than a step could.
+  TrialResult measure(const Trial& trial);
   // Allocates the pool that the ranks agreed on, warms up and captures graphs, on all ranks at
   // once.
-  void start(int kv_blocks);
+  void start(int kv_blocks, const Tactics& tactics);
 
   // Each enqueues its half of a step and returns. At most kMaxStepsInFlight steps are uncollected.
   void forward(const Forward& step);

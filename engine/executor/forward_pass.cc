@@ -1,6 +1,9 @@
 #include "weft/engine/executor/forward_pass.h"
 
 #include <algorithm>
+#include <chrono>
+
+#include "weft/engine/overlap/tuner.h"
 
 namespace weft {
 namespace {
@@ -38,7 +41,7 @@ void ForwardPass::capture_graphs() {
   for (int rows = 1; !graphs_.contains(max_logit_rows_); rows = next_graph_rows(rows)) {
     StepLayout layout;
     layout.pad_to(std::min(rows, max_logit_rows_));
-    const Placed step = place(layout);
+    const Placed step = place(layout, tactic_for(tactics_, layout.rows()));
     mailbox_.discard();
     graphs_[layout.rows()] = device_.capture(stream(), [this, step] { launch(step); });
   }
@@ -50,16 +53,39 @@ ForwardPass::Result ForwardPass::enqueue(StepLayout layout) {
   const bool replayed = graph != graphs_.end();
   if (replayed) layout.pad_to(graph->first);
 
-  const Placed step = place(layout);
+  const Placed step = place(layout, tactic_for(tactics_, layout.rows()));
   mailbox_.send(stream());
   replayed ? graph->second->replay() : launch(step);
-  return {logits(step.logit_count),
-          step.logit_count,
-          {step.plan.schedule, static_cast<int>(step.plan.cuts.size()), replayed}};
+  const Tactic& ran = step.plan.tactic;
+  return {
+      logits(step.logit_count), step.logit_count, {ran.schedule, ran.chunks, replayed, ran.reduce}};
 }
 
-ForwardPass::Placed ForwardPass::place(const StepLayout& layout) {
-  Placed step{.plan = driver_.plan(layout.rows()),
+// By the host's clock, so a tactic also pays for the launches that the device has to wait for.
+TrialResult ForwardPass::measure(const StepLayout& layout, const Trial& trial) {
+  const Placed step = place(layout, trial.tactic);
+  mailbox_.send(stream());
+  Driver::Probe probe{trial.stages, trial.collectives};
+  const auto run = [&] { driver_.run(step.plan, step.batches, probe); };
+  run();
+  stream().synchronize();
+
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < trial.repeats; ++i) run();
+  stream().synchronize();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+
+  Timeline timeline(device_);
+  if (trial.trace) {
+    run();  // Gives the host a lead, as the step before would.
+    probe.timeline = &timeline;
+    run();
+  }
+  return {elapsed.count() / trial.repeats, timeline.read()};
+}
+
+ForwardPass::Placed ForwardPass::place(const StepLayout& layout, const Tactic& tactic) {
+  Placed step{.plan = driver_.plan(layout.rows(), tactic),
               .logit_rows = mailbox_.put(layout.logit_rows),
               .logit_count = static_cast<int>(layout.logit_rows.size())};
   const std::int32_t* tokens = mailbox_.put(layout.tokens);
@@ -92,8 +118,7 @@ void ForwardPass::launch(const Placed& step) {
   head_inputs_.reset();
   const Matrix picked = head_inputs_.matrix(hidden.dtype, rows, hidden.cols);
   stream().launch(GatherRows{.x = hidden, .indices = step.logit_rows, .out = picked});
-  const Range own{group_.rank() * rows, (group_.rank() + 1) * rows};
-  model_.head.apply({picked}, logits(rows).slice_rows(own), stream());
+  model_.head.apply({picked}, group_.own_share(logits(rows)), stream());
   group_.all_gather(logits(rows), stream());
 }
 

@@ -25,10 +25,13 @@ class ForwardPass {
 
   Stream& stream() { return driver_.stream(); }
   void use_cache(std::span<const KvCache> layers) { caches_ = layers; }
+  void use_tactics(Tactics tactics) { tactics_ = std::move(tactics); }
   // From then on, a step in which every span decodes one token is padded and replays a graph.
   void capture_graphs();
 
   Result enqueue(StepLayout layout);
+  // Times the stages alone, without the head. Nothing else may be in flight.
+  TrialResult measure(const StepLayout& layout, const Trial& trial);
 
  private:
   // A layout whose arrays have their places on the device.
@@ -39,7 +42,7 @@ class ForwardPass {
     int logit_count = 0;
   };
 
-  Placed place(const StepLayout& layout);
+  Placed place(const StepLayout& layout, const Tactic& tactic);
   void launch(const Placed& step);
   Matrix logits(int rows) const;
 
@@ -49,6 +52,7 @@ class ForwardPass {
   int max_logit_rows_;
   const std::int32_t* last_tokens_;
   std::span<const KvCache> caches_;
+  Tactics tactics_;
   Mailbox mailbox_;
   Arena head_inputs_;
   Buffer logits_;

@@ -1,6 +1,7 @@
 // What a rank loads and how large its steps may be. Equal on all ranks of a group.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 
@@ -10,6 +11,11 @@
 namespace weft {
 
 enum class Quantization : std::uint8_t { kAuto, kInt8 };
+
+constexpr std::string_view name_of(Quantization quantization) {
+  return quantization == Quantization::kInt8 ? "int8" : "none";
+}
+
 enum class LoadFormat : std::uint8_t { kAuto, kDummy };
 
 struct ExecutorOptions {
@@ -23,6 +29,11 @@ struct ExecutorOptions {
   int max_logprobs = 20;
   std::optional<bool> graphs{};  // Whether decode steps replay graphs. Empty is: on a GPU.
   OverlapOptions overlap{};
+
+  int most_step_tokens() const {
+    return static_cast<int>(
+        std::min<std::int64_t>(max_num_batched_tokens, std::int64_t{max_num_seqs} * max_model_len));
+  }
 };
 
 struct KvBudget {

@@ -7,6 +7,7 @@
 
 #include "weft/engine/overlap/plan.h"
 #include "weft/engine/overlap/seam.h"
+#include "weft/engine/overlap/timeline.h"
 #include "weft/engine/stage/stage.h"
 
 namespace weft {
@@ -20,9 +21,22 @@ class Driver {
   // To the caller, run() is work on this stream alone: the others fork from it and join it again.
   Stream& stream() { return *lanes_.front().stream; }
 
-  Plan plan(int rows) const { return plan_step(rows, options_, gpu_link_); }
+  Plan plan(int rows, const Tactic& tactic) const {
+    return plan_step(rows, tactic, ranks_, split_ratio_);
+  }
+
+  // How a measurement departs from a step; see Trial.
+  struct Probe {
+    int stages = 0;
+    bool collectives = true;
+    Timeline* timeline = nullptr;
+  };
+
   // Takes one batch for each of plan.chunks(). Returns the last seam's outputs, for all rows.
-  std::vector<Rows> run(const Plan& plan, std::span<const Batch> batches);
+  std::vector<Rows> run(const Plan& plan, std::span<const Batch> batches, const Probe& probe);
+  std::vector<Rows> run(const Plan& plan, std::span<const Batch> batches) {
+    return run(plan, batches, Probe());
+  }
 
  private:
   // An event that costs nothing when the stream that waits is the one that set it. An uncut step
@@ -45,11 +59,11 @@ class Driver {
     std::unique_ptr<Stream> stream;
   };
 
-  Context lane(std::size_t index, bool beside_collective);
+  Context lane(std::size_t index, bool spare_sms);
 
   const Pipeline& pipeline_;
-  OverlapOptions options_;
-  bool gpu_link_;
+  int ranks_;
+  double split_ratio_;
   int sm_budget_;
   int max_rows_;
   Seam seam_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "weft/kernels/core/check.h"
 
@@ -10,13 +11,11 @@ namespace {
 
 // A cut between tiles of the GEMM adds no partly filled tile.
 constexpr int kGemmTileRows = 128;
-// Every chunk reads all the weights again. On an H100 an int8 GEMM turns from bound by memory to
-// bound by arithmetic at about 250 rows (1,450 TOP/s over 3.16 TB/s), so two chunks of four times
-// that lose little.
-constexpr int kAutoMinTokens = 2048;
 
-std::vector<Range> cut_rows(int rows, int count, double first_share) {
-  const int unit = rows >= count * kGemmTileRows ? kGemmTileRows : 1;
+// Into `count` runs that begin on multiples of `granule`.
+std::vector<Range> cut_rows(int rows, int count, int granule, double first_share) {
+  const int tiles = std::lcm(kGemmTileRows, granule);
+  const int unit = rows >= count * tiles ? tiles : granule;
   const int units = ceil_div(rows, unit);
   const int first =
       std::clamp(static_cast<int>(std::lround(first_share * rows / unit)), 1, units - (count - 1));
@@ -39,14 +38,15 @@ void check(const OverlapOptions& options) {
                "--overlap-split-ratio is not from 0 to below 1");
 }
 
-Plan plan_step(int rows, const OverlapOptions& options, bool gpu_link) {
-  const Schedule schedule =
-      options.schedule.value_or(gpu_link ? Schedule::kInterleave : Schedule::kOff);
-  const int min_tokens = options.min_tokens.value_or(options.schedule ? 0 : kAutoMinTokens);
-  const int count = std::min(options.chunks, rows);
-  if (schedule == Schedule::kOff || rows < min_tokens || count < 2) return {.cuts = {{0, rows}}};
-  const double first_share = options.split_ratio > 0 ? options.split_ratio : 1.0 / count;
-  return {schedule, cut_rows(rows, count, first_share)};
+Plan plan_step(int rows, Tactic tactic, int ranks, double first_share) {
+  // A scatter pads its rows to equal shares, which only the step's last cut has room for.
+  const int granule = tactic.reduce == Reduce::kScatter ? ranks : 1;
+  tactic.chunks = std::min(tactic.chunks, ceil_div(rows, granule));
+  if (tactic.schedule == Schedule::kOff || tactic.chunks < 2) {
+    return {{.reduce = tactic.reduce}, {{0, rows}}};
+  }
+  return {tactic, cut_rows(rows, tactic.chunks, granule,
+                           first_share > 0 ? first_share : 1.0 / tactic.chunks)};
 }
 
 }  // namespace weft

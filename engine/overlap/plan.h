@@ -9,25 +9,24 @@
 namespace weft {
 
 struct Plan {
-  Schedule schedule = Schedule::kOff;
+  Tactic tactic;            // As it will run: a step may have too few rows for the one asked for.
   std::vector<Range> cuts;  // Consecutive, not empty, and covering the step's rows.
 
   int rows() const { return cuts.back().end; }
   // The rows that pass through a stage together.
   std::vector<Range> chunks() const {
-    return schedule == Schedule::kInterleave ? cuts : std::vector<Range>{{0, rows()}};
+    return tactic.schedule == Schedule::kInterleave ? cuts : std::vector<Range>{{0, rows()}};
   }
   // The rows of a chunk that are reduced together.
   std::vector<Range> pieces(Range chunk) const {
-    return schedule == Schedule::kSplit ? cuts : std::vector<Range>{chunk};
+    return tactic.schedule == Schedule::kSplit ? cuts : std::vector<Range>{chunk};
   }
 };
 
 // Throws std::invalid_argument, naming the flag.
 void check(const OverlapOptions& options);
 
-// For a step of at least one row. `gpu_link` says that reductions cross between GPUs, which is
-// where `auto` has something to hide.
-Plan plan_step(int rows, const OverlapOptions& options, bool gpu_link);
+// For a step of at least one row. `first_share` is OverlapOptions::split_ratio.
+Plan plan_step(int rows, Tactic tactic, int ranks, double first_share);
 
 }  // namespace weft

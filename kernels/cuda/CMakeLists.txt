@@ -5,6 +5,7 @@ weft_library(kernels_cuda
     attention/decode.cu
     attention/prefill.cu
     launcher.cc
+    link_stand_in.cu
     lookup.cu
     norm.cu
     rotary.cu

@@ -1,5 +1,15 @@
 weft_library(commands
-  SOURCES command_line.cc config_file.cc flag_sources.cc model_length.cc serve.cc token_count.cc
+  SOURCES
+    bench_overlap.cc
+    command_line.cc
+    config_file.cc
+    flag_sources.cc
+    local_ranks.cc
+    model_length.cc
+    overlap_report.cc
+    serve.cc
+    token_count.cc
+    tuning.cc
   PUBLIC weft::client_commands weft::hub weft::launcher weft::rpc
   PRIVATE weft::model CLI11::CLI11 fmt::fmt spdlog::spdlog)
 # They run once, and optimizing CLI11 takes long.

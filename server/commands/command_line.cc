@@ -39,13 +39,16 @@ void add_overlap_flags(const Flags& add, OverlapOptions& overlap) {
       "--overlap", overlap.schedule,
       {{"auto", std::nullopt}, {"off", kOff}, {"split", kSplit}, {"interleave", kInterleave}},
       "How reductions are hidden behind computation");
+  add.choice("--reduce", overlap.reduce,
+             {{"auto", std::nullopt}, {"nccl", Reduce::kNccl}, {"scatter", Reduce::kScatter}},
+             "An all-reduce, or a reduce-scatter and an all-gather around the norm");
   add.integer("--overlap-chunks", overlap.chunks, 2, kMaxChunks, "Pieces that a step is cut into");
   add.fraction("--overlap-split-ratio", overlap.split_ratio, /*may_be_whole=*/false,
                "The first chunk's share of the rows [default: an even cut]");
   add.integer("--overlap-min-tokens", overlap.min_tokens, 0, kUnbounded, "Smaller steps run uncut");
   add.integer("--compute-streams", overlap.compute_streams, 1, kMaxChunks,
               "Streams that the chunks are dealt to");
-  add.integer("--comm-sms", overlap.comm_sms, 0, 64,
+  add.integer("--comm-sms", overlap.comm_sms, 0, kMaxCommSms,
               "SMs kept for collectives; 0 leaves their number to NCCL");
 }
 
@@ -109,6 +112,7 @@ class Parser {
     add_generate_flags();
     add_client_flags(*status_).flag("--json", status_options_.json, "Print JSON");
     add_latency_flags();
+    add_overlap_bench_flags();
   }
 
   CommandLine parse(std::span<const char* const> arguments) {
@@ -123,12 +127,16 @@ class Parser {
     } catch (const CLI::ParseError& error) {
       throw std::invalid_argument(error.what());
     }
-    if (*serve_) return {serve_command(), log_level_};
+    if (*serve_) return {serve_command(*serve_), log_level_};
     if (*worker_) return {worker_command(), log_level_};
     if (*generate_) return {ClientCommand{server_for(*generate_), generate_options_}, log_level_};
     if (*status_) return {ClientCommand{server_for(*status_), status_options_}, log_level_};
     if (*latency_) return {ClientCommand{server_for(*latency_), latency_options_}, log_level_};
-    throw std::invalid_argument(*bench_ ? "weft bench needs a command: latency"
+    if (*overlap_) {
+      overlap_options_.server = serve_command(*overlap_);
+      return {overlap_options_, log_level_};
+    }
+    throw std::invalid_argument(*bench_ ? "weft bench needs a command: latency or overlap"
                                         : "a command is needed, such as `weft serve MODEL`");
   }
 
@@ -145,6 +153,7 @@ class Parser {
     add_model_flags(add, server_);
     add_capacity_flags(add, server_);
     add_overlap_flags(add, server_.executor.overlap);
+    add.value("--cache-root", server_.cache_root, "Where tuning is kept [default: ~/.cache/weft]");
     add.flag("--enforce-eager,!--no-enforce-eager", enforce_eager_,
              "Do not capture decode steps as graphs");
     add.flag("--trust-remote-code,!--no-trust-remote-code", trust_remote_code_,
@@ -194,16 +203,33 @@ class Parser {
     add_server_flags(*latency_, "--model");
   }
 
+  void add_overlap_bench_flags() {
+    OverlapBenchOptions& options = overlap_options_;
+    const Flags add(*overlap_);
+    add.integer("--tokens", options.tokens, 1, kMaxStepTokens, "Sizes of the steps to time")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    add.integer(
+        "--modelled-link", options.link_gb_per_s, 1, kUnbounded,
+        "Run one rank against a modelled link of so many GB/s [default: 360, if GPUs are too few]");
+    add.value("--trace", options.trace, "Write a timeline for Perfetto to this file");
+    add.flag("--json", options.json, "Print JSON");
+    add_server_flags(*overlap_, "MODEL,--model");
+  }
+
   ServeOptions server_options() {
     check_placement(server_.placement);
     if (enforce_eager_) server_.executor.graphs = false;
     return server_;
   }
 
-  ServeOptions serve_command() {
-    read_variables(*serve_);
-    if (!config_path_.empty()) read_config(*serve_, config_path_);
-    if (server_.model.name.empty()) throw std::invalid_argument("weft serve needs a MODEL");
+  ServeOptions serve_command(CLI::App& command) {
+    read_variables(command);
+    if (!config_path_.empty()) read_config(command, config_path_);
+    if (server_.model.name.empty()) {
+      throw std::invalid_argument("weft " + std::string(*bench_ ? "bench " : "") +
+                                  command.get_name() + " needs a MODEL");
+    }
     return server_options();
   }
 
@@ -255,6 +281,7 @@ class Parser {
   GenerateOptions generate_options_;
   StatusOptions status_options_;
   LatencyOptions latency_options_;
+  OverlapBenchOptions overlap_options_;
 
   CLI::App app_{"Serves a language model over any number of GPUs or CPU ranks.", "weft"};
   CLI::App* serve_ = app_.add_subcommand("serve", "Serve a model over gRPC");
@@ -265,6 +292,8 @@ class Parser {
   CLI::App* bench_ = app_.add_subcommand("bench", "Measure speed");
   CLI::App* latency_ = bench_->add_subcommand(
       "latency", "Time prefill and decode on --server, or on a private server for --model");
+  CLI::App* overlap_ =
+      bench_->add_subcommand("overlap", "Time a prefill under each schedule and seam");
 };
 
 }  // namespace

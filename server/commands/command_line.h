@@ -9,6 +9,7 @@
 #include "weft/client/commands/bench_latency.h"
 #include "weft/client/commands/generate.h"
 #include "weft/client/commands/status.h"
+#include "weft/server/commands/bench_overlap.h"
 #include "weft/server/commands/serve.h"
 
 namespace weft {
@@ -30,7 +31,8 @@ struct ClientCommand {
 };
 
 struct CommandLine {
-  std::variant<PrintCommand, ServeOptions, WorkerCommand, ClientCommand> command;
+  std::variant<PrintCommand, ServeOptions, WorkerCommand, ClientCommand, OverlapBenchOptions>
+      command;
   std::string log_level = "info";
 };
 

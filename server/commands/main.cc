@@ -29,6 +29,10 @@ void run(const ServeOptions& options) {
   serve(options);
 }
 
+void run(const OverlapBenchOptions& options) {
+  run_bench_overlap(options, std::cout);
+}
+
 void run(const WorkerCommand& command) {
   // A named GPU is checked when it is opened, which spares each worker a search of its own.
   const PlacementOptions& wanted = command.placement;

@@ -22,6 +22,7 @@ struct ServeOptions {
   std::optional<int> max_model_len{};
   std::optional<int> max_num_batched_tokens{};
   KvBudget kv_budget{};
+  std::string cache_root{};
 };
 
 using ServerTask = std::function<void(const std::string& address)>;

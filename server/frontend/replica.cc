@@ -8,8 +8,10 @@
 
 namespace weft {
 
-Replica::Replica(Ranks& ranks, const SchedulerOptions& options)
-    : ranks_(ranks), scheduler_(options), status_{.ranks = ranks.describe(), .limits = options} {
+Replica::Replica(Ranks& ranks, const SchedulerOptions& options, const Tactics& tactics)
+    : ranks_(ranks),
+      scheduler_(options),
+      status_{.ranks = ranks.describe(), .limits = options, .tactics = tactics} {
   results_.resize(status_.ranks.size());
 }
 

@@ -12,6 +12,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "weft/engine/overlap/options.h"
 #include "weft/engine/scheduler/scheduler.h"
 #include "weft/server/common/task_queue.h"
 
@@ -21,6 +22,7 @@ struct RankInfo {
   std::string device{};
   std::string device_name{};
   int pid = 0;
+  std::string uuid{};
 };
 
 // The workers of one replica. Their results come back through Replica::receive.
@@ -46,6 +48,7 @@ class JobListener {
 struct ReplicaStatus {
   std::vector<RankInfo> ranks{};
   SchedulerOptions limits{};
+  Tactics tactics{};
   SchedulerStats load{};
   std::map<Execution, std::int64_t> steps{};
 };
@@ -54,7 +57,7 @@ struct ReplicaStatus {
 // next step never waits for text or for a client.
 class Replica {
  public:
-  Replica(Ranks& ranks, const SchedulerOptions& options);
+  Replica(Ranks& ranks, const SchedulerOptions& options, const Tactics& tactics = {});
   ~Replica();
 
   // The job must be one that Scheduler::add accepts. A stop request cancels it.

@@ -3,11 +3,6 @@
 namespace weft {
 namespace {
 
-const char* name_of(Schedule schedule) {
-  if (schedule == Schedule::kOff) return "off";
-  return schedule == Schedule::kSplit ? "split" : "interleave";
-}
-
 v1::TokenLogprobs logprobs_of(const SampledToken& token) {
   v1::TokenLogprobs message;
   message.set_logprob(token.chosen.logprob);
@@ -89,10 +84,19 @@ v1::ReplicaStatus to_api(const ReplicaStatus& status) {
   message.set_preemptions(status.load.preemptions);
   for (const auto& [execution, count] : status.steps) {
     v1::StepCount& out = *message.add_steps();
-    out.set_schedule(name_of(execution.schedule));
+    out.set_schedule(std::string(name_of(execution.schedule)));
+    out.set_reduce(std::string(name_of(execution.reduce)));
     out.set_chunks(execution.chunks);
     out.set_graph(execution.graph);
     out.set_count(count);
+  }
+  for (const auto& [tokens, tactic] : status.tactics) {
+    v1::Tactic& out = *message.add_tactics();
+    out.set_min_tokens(tokens);
+    out.set_schedule(std::string(name_of(tactic.schedule)));
+    out.set_chunks(tactic.chunks);
+    out.set_reduce(std::string(name_of(tactic.reduce)));
+    out.set_spare_sms(tactic.spare_sms);
   }
   return message;
 }

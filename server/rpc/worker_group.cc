@@ -174,10 +174,11 @@ void WorkerGroup::gather() {
   }
 }
 
-LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget) {
-  const bool overlaps = options.overlap.schedule != Schedule::kOff;
+LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
+                             std::optional<ModelledLink> modelled) {
+  const bool limits_sms = modelled || options.overlap.schedule != Schedule::kOff;
   GroupOptions group{.size = coordinator_->size(),
-                     .max_sms = overlaps ? options.overlap.comm_sms : 0};
+                     .max_sms = limits_sms ? options.overlap.comm_sms : 0};
   wire::Command command;
   if (group.size > 1) {
     command.mutable_new_group();
@@ -185,8 +186,13 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget) {
     group.id = coordinator_->await(0, wire::Report::kGroupId).group_id().id();
   }
 
+  if (modelled) {
+    group.size = modelled->ranks;
+    group.modelled_link_bytes_per_second = modelled->bytes_per_second;
+  }
+
   const std::vector<wire::Hello>& hellos = coordinator_->hellos;
-  for (group.rank = 0; group.rank < group.size; ++group.rank) {
+  for (group.rank = 0; group.rank < coordinator_->size(); ++group.rank) {
     const std::string& gpu = hellos[group.rank].device_uuid();
     budget.ranks_on_device =
         gpu.empty() ? 1 : std::ranges::count(hellos, gpu, &wire::Hello::device_uuid);
@@ -198,17 +204,32 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget) {
   }
 
   LoadReport report{.kv_blocks = std::numeric_limits<int>::max()};
-  for (int rank = 0; rank < group.size; ++rank) {
+  for (int rank = 0; rank < coordinator_->size(); ++rank) {
     const wire::Loaded loaded = coordinator_->await(rank, wire::Report::kLoaded).loaded();
     report = {loaded.dtype(), std::min(report.kv_blocks, loaded.kv_blocks_that_fit())};
   }
   return report;
 }
 
-void WorkerGroup::start(int kv_blocks, ResultHandler on_result) {
+GroupTrialResult WorkerGroup::measure(const Trial& trial) {
+  wire::Command command;
+  *command.mutable_trial() = to_wire(trial);
+  coordinator_->broadcast(command);
+  GroupTrialResult all;
+  for (int rank = 0; rank < coordinator_->size(); ++rank) {
+    TrialResult result =
+        from_wire(coordinator_->await(rank, wire::Report::kTrialResult).trial_result());
+    all.seconds.push_back(result.seconds);
+    if (rank == 0) all.timeline = std::move(result.timeline);
+  }
+  return all;
+}
+
+void WorkerGroup::start(int kv_blocks, const Tactics& tactics, ResultHandler on_result) {
   coordinator_->set_result_handler(std::move(on_result));
   wire::Command command;
   command.mutable_start()->set_kv_blocks(kv_blocks);
+  *command.mutable_start()->mutable_tactics() = to_wire(tactics);
   coordinator_->broadcast(command);
   for (int rank = 0; rank < coordinator_->size(); ++rank) {
     coordinator_->await(rank, wire::Report::kStarted);
@@ -230,7 +251,7 @@ void WorkerGroup::disconnect() {
 std::vector<RankInfo> WorkerGroup::describe() const {
   std::vector<RankInfo> ranks;
   for (const wire::Hello& hello : coordinator_->hellos) {
-    ranks.push_back({hello.device(), hello.device_name(), hello.pid()});
+    ranks.push_back({hello.device(), hello.device_name(), hello.pid(), hello.device_uuid()});
   }
   return ranks;
 }

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "weft/engine/executor/options.h"
+#include "weft/engine/overlap/trial.h"
 #include "weft/server/frontend/replica.h"
 
 namespace weft {
@@ -40,8 +41,19 @@ struct LoadReport {
   int kv_blocks = 0;  // That fit on every rank.
 };
 
-// One thread calls gather(), load(), start() and wait(), in this order. Each blocks, and throws
-// GroupEnded once the group has ended.
+// For benchmarks: the group's one worker acts as rank 0 of so many.
+struct ModelledLink {
+  int ranks = 0;
+  double bytes_per_second = 0;
+};
+
+struct GroupTrialResult {
+  std::vector<double> seconds;     // By rank.
+  std::vector<Activity> timeline;  // Rank 0's.
+};
+
+// One thread calls gather(), load(), any measure(), start() and wait(), in this order. Each blocks,
+// and throws GroupEnded once the group has ended.
 class WorkerGroup final : public Ranks {
  public:
   using ResultHandler = std::function<void(int rank, StepResult)>;
@@ -52,8 +64,10 @@ class WorkerGroup final : public Ranks {
 
   void gather();
   // Connects the ranks with each other, and has each load its shard.
-  LoadReport load(const ExecutorOptions& options, KvBudget budget);
-  void start(int kv_blocks, ResultHandler on_result);
+  LoadReport load(const ExecutorOptions& options, KvBudget budget,
+                  std::optional<ModelledLink> modelled = {});
+  GroupTrialResult measure(const Trial& trial);
+  void start(int kv_blocks, const Tactics& tactics, ResultHandler on_result);
   [[noreturn]] void wait();
 
   // From any thread.

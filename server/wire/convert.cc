@@ -20,7 +20,8 @@ wire::OverlapOptions to_wire(const OverlapOptions& options) {
   if (options.schedule) message.set_schedule(number_of(*options.schedule));
   message.set_chunks(options.chunks);
   message.set_split_ratio(options.split_ratio);
-  if (options.min_tokens) message.set_min_tokens(*options.min_tokens);
+  message.set_min_tokens(options.min_tokens);
+  if (options.reduce) message.set_reduce(number_of(*options.reduce));
   message.set_compute_streams(options.compute_streams);
   message.set_comm_sms(options.comm_sms);
   return message;
@@ -29,11 +30,26 @@ wire::OverlapOptions to_wire(const OverlapOptions& options) {
 OverlapOptions from_wire(const wire::OverlapOptions& message) {
   OverlapOptions options{.chunks = message.chunks(),
                          .split_ratio = message.split_ratio(),
+                         .min_tokens = message.min_tokens(),
                          .compute_streams = message.compute_streams(),
                          .comm_sms = message.comm_sms()};
   if (message.has_schedule()) options.schedule = static_cast<Schedule>(message.schedule());
-  if (message.has_min_tokens()) options.min_tokens = message.min_tokens();
+  if (message.has_reduce()) options.reduce = static_cast<Reduce>(message.reduce());
   return options;
+}
+
+wire::Tactic to_wire(const Tactic& tactic) {
+  wire::Tactic message;
+  message.set_schedule(number_of(tactic.schedule));
+  message.set_chunks(tactic.chunks);
+  message.set_reduce(number_of(tactic.reduce));
+  message.set_spare_sms(tactic.spare_sms);
+  return message;
+}
+
+Tactic from_wire(const wire::Tactic& message) {
+  return {static_cast<Schedule>(message.schedule()), message.chunks(),
+          static_cast<Reduce>(message.reduce()), message.spare_sms()};
 }
 
 }  // namespace
@@ -44,6 +60,7 @@ wire::GroupOptions to_wire(const GroupOptions& options) {
   message.set_rank(options.rank);
   message.set_size(options.size);
   message.set_max_sms(options.max_sms);
+  message.set_modelled_link_bytes_per_second(options.modelled_link_bytes_per_second);
   return message;
 }
 
@@ -51,7 +68,8 @@ GroupOptions from_wire(const wire::GroupOptions& message) {
   return {.id = message.id(),
           .rank = message.rank(),
           .size = message.size(),
-          .max_sms = message.max_sms()};
+          .max_sms = message.max_sms(),
+          .modelled_link_bytes_per_second = message.modelled_link_bytes_per_second()};
 }
 
 wire::ExecutorOptions to_wire(const ExecutorOptions& options) {
@@ -96,6 +114,59 @@ KvBudget from_wire(const wire::KvBudget& message) {
                   .ranks_on_device = message.ranks_on_device()};
   if (message.has_bytes()) budget.bytes = message.bytes();
   return budget;
+}
+
+wire::Tactics to_wire(const Tactics& tactics) {
+  wire::Tactics message;
+  for (const auto& [tokens, tactic] : tactics)
+    (*message.mutable_by_min_tokens())[tokens] = to_wire(tactic);
+  return message;
+}
+
+Tactics from_wire(const wire::Tactics& message) {
+  Tactics tactics;
+  for (const auto& entry : message.by_min_tokens()) tactics[entry.first] = from_wire(entry.second);
+  return tactics;
+}
+
+wire::Trial to_wire(const Trial& trial) {
+  wire::Trial message;
+  message.set_tokens(trial.tokens);
+  *message.mutable_tactic() = to_wire(trial.tactic);
+  message.set_stages(trial.stages);
+  message.set_repeats(trial.repeats);
+  message.set_collectives(trial.collectives);
+  message.set_trace(trial.trace);
+  return message;
+}
+
+Trial from_wire(const wire::Trial& message) {
+  return {message.tokens(),  from_wire(message.tactic()), message.stages(),
+          message.repeats(), message.collectives(),       message.trace()};
+}
+
+wire::TrialResult to_wire(const TrialResult& result) {
+  wire::TrialResult message;
+  message.set_seconds(result.seconds);
+  for (const Activity& activity : result.timeline) {
+    wire::Activity& out = *message.add_timeline();
+    out.set_kind(number_of(activity.kind));
+    out.set_stage(activity.stage);
+    out.set_cut(activity.cut);
+    out.set_stream(activity.stream);
+    out.set_begin_seconds(activity.begin_seconds);
+    out.set_end_seconds(activity.end_seconds);
+  }
+  return message;
+}
+
+TrialResult from_wire(const wire::TrialResult& message) {
+  TrialResult result{message.seconds()};
+  for (const wire::Activity& in : message.timeline()) {
+    result.timeline.push_back({static_cast<Activity::Kind>(in.kind()), in.stage(), in.cut(),
+                               in.stream(), in.begin_seconds(), in.end_seconds()});
+  }
+  return result;
 }
 
 wire::Forward to_wire(const Forward& step) {
@@ -176,6 +247,7 @@ wire::StepResult to_wire(const StepResult& result) {
   message.set_schedule(number_of(result.execution.schedule));
   message.set_chunks(result.execution.chunks);
   message.set_graph(result.execution.graph);
+  message.set_reduce(number_of(result.execution.reduce));
   return message;
 }
 
@@ -183,7 +255,8 @@ StepResult from_wire(const wire::StepResult& message) {
   StepResult result{.id = message.id(),
                     .execution = {.schedule = static_cast<Schedule>(message.schedule()),
                                   .chunks = message.chunks(),
-                                  .graph = message.graph()}};
+                                  .graph = message.graph(),
+                                  .reduce = static_cast<Reduce>(message.reduce())}};
   for (const wire::SampledToken& token : message.tokens()) {
     if (token.top_tokens_size() != token.top_logprobs_size()) {
       throw std::runtime_error("a result has unequal numbers of tokens and log-probabilities");

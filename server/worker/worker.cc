@@ -91,8 +91,10 @@ class Worker {
       report.mutable_group_id()->set_id(device_->new_group_id());
     } else if (command.has_load() && !executor_) {
       *report.mutable_loaded() = load(command.load());
+    } else if (command.has_trial() && executor_) {
+      *report.mutable_trial_result() = to_wire(executor_->measure(from_wire(command.trial())));
     } else if (command.has_start() && executor_) {
-      executor_->start(command.start().kv_blocks());
+      executor_->start(command.start().kv_blocks(), from_wire(command.start().tactics()));
       report.mutable_started();
     } else {
       throw std::runtime_error("a command came out of turn");

@@ -39,8 +39,9 @@ constexpr const char* kStatus = R"(
     ranks { rank: 0 device: "cuda:0" device_name: "Card" pid: 10 }
     ranks { rank: 1 device: "cuda:1" device_name: "Card" pid: 11 }
     running_requests: 3 kv_block_tokens: 16 kv_blocks: 100 kv_blocks_in_use: 7
-    steps { schedule: "interleave" chunks: 2 count: 5 }
-    steps { schedule: "off" chunks: 1 graph: true count: 9 }
+    steps { schedule: "interleave" chunks: 2 reduce: "scatter" count: 5 }
+    steps { schedule: "off" chunks: 1 reduce: "nccl" graph: true count: 9 }
+    tactics { min_tokens: 512 schedule: "split" chunks: 4 reduce: "nccl" spare_sms: true }
   })";
 
 // Answers a prompt with "0 1 2 ...", and takes each byte of a text for a token.
@@ -282,8 +283,9 @@ rank 0        cuda:0 (Card), pid 10
 rank 1        cuda:1 (Card), pid 11
 requests      3 running, 0 waiting, 0 preempted so far
 KV cache      7 of 100 blocks in use, 16 tokens each
-steps         5 with overlap interleave in 2 chunks
-steps         9 with overlap off, from a graph
+tactic        from 512 tokens, overlap split in 4 chunks, reduce nccl, SMs spared
+steps         5 with overlap interleave in 2 chunks, reduce scatter
+steps         9 with overlap off, reduce nccl, from a graph
 )");
 }
 

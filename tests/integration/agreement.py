@@ -83,9 +83,10 @@ def assert_real_model_agrees(server):
         np.testing.assert_allclose(chosen, expected[:, 0], rtol=0, atol=FLOAT32_TOLERANCE)
 
 
-def assert_ran(server, ranks, schedule, chunks):
+def assert_ran(server, ranks, schedule, chunks, reduce="nccl"):
     """A step with fewer rows than `chunks` has one chunk to a row, and a single row is not cut."""
     assert [rank.rank for rank in server.replica().ranks] == list(range(ranks))
+    assert {steps.reduce for steps in server.replica().steps} == {reduce}
     plans = set(server.plans())
     if schedule == "off":
         assert plans == {("off", 1)}

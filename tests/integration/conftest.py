@@ -15,6 +15,8 @@ SERVE_DEFAULTS = {
     "grpc_port": 0,
     "device": "cpu",
     "threads": 1,
+    "overlap": "off",
+    "reduce": "nccl",
     "max_model_len": 256,
     "max_num_seqs": 4,
     "max_num_batched_tokens": 256,
@@ -33,8 +35,9 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session")
-def build(pytestconfig):
-    return Build((pytestconfig.getoption("build_dir") or pytestconfig.rootpath / "build").resolve())
+def build(pytestconfig, tmp_path_factory):
+    folder = pytestconfig.getoption("build_dir") or pytestconfig.rootpath / "build"
+    return Build(folder.resolve(), cache_root=tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -48,6 +51,11 @@ def gpu_count():
     if shutil.which("nvidia-smi"):
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
     return sum(line.startswith("GPU") for line in listing.splitlines())
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
 
 
 @pytest.fixture(autouse=True)

@@ -52,8 +52,9 @@ def request(prompt, *, temperature=0, top_k=None, top_p=None, seed=None, logprob
 class Build:
     """A CMake build folder."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, cache_root: Path):
         self.programs = folder / "bin"
+        self._cache_root = cache_root
         descriptors = (folder / "tests/integration/api.binpb").read_bytes()
         pool = descriptor_pool.DescriptorPool()
         for file in descriptor_pb2.FileDescriptorSet.FromString(descriptors).file:
@@ -63,6 +64,7 @@ class Build:
     def spawn(self, *args, env=None, **popen):
         """Starts `weft` in a process group of its own, without the caller's WEFT_* settings."""
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("WEFT_")}
+        inherited["WEFT_CACHE_ROOT"] = str(self._cache_root)
         command = [self.programs / "weft", *map(str, args)]
         return subprocess.Popen(
             command, env=inherited | (env or {}), start_new_session=True, **popen

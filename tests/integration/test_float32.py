@@ -17,10 +17,11 @@ CUTS = [
 ]
 
 
-def serve_cut(serve, model, ranks, schedule, turn):
+def serve_cut(serve, model, ranks, schedule, turn, **options):
     """Takes CUTS in turn, so that each meets every rank count without multiplying the cases."""
     cut = CUTS[(ranks + SCHEDULES.index(schedule) + turn) % len(CUTS)]
-    return serve(model, dtype="float32", tp=ranks, overlap=schedule, **cut), cut["overlap_chunks"]
+    server = serve(model, dtype="float32", tp=ranks, overlap=schedule, **cut, **options)
+    return server, cut["overlap_chunks"]
 
 
 @pytest.mark.parametrize(("ranks", "schedule"), list(itertools.product(RANKS, SCHEDULES)))
@@ -39,6 +40,15 @@ def test_family_agrees_with_transformers(serve, checkpoint_named, name, ranks, s
     server, chunks = serve_cut(serve, checkpoint.folder, ranks, schedule, turn=NAMES.index(name))
     assert_float32_agrees(server, checkpoint)
     assert_ran(server, ranks, schedule, chunks)
+
+
+@pytest.mark.parametrize(("ranks", "schedule"), list(itertools.product([2, 3, 4], SCHEDULES)))
+def test_the_scatter_seam_agrees_with_transformers(serve, checkpoint_named, ranks, schedule):
+    turn = ranks + 3 * SCHEDULES.index(schedule)
+    checkpoint = checkpoint_named(NAMES[turn % len(NAMES)])
+    server, chunks = serve_cut(serve, checkpoint.folder, ranks, schedule, turn, reduce="scatter")
+    assert_float32_agrees(server, checkpoint)
+    assert_ran(server, ranks, schedule, chunks, "scatter")
 
 
 @pytest.mark.parametrize("schedule", ["split", "interleave"])

@@ -14,16 +14,12 @@ from checkpoints import NAMES, REAL_MODEL_CASES
 PRECISIONS = ["bfloat16", "int8"]
 # Every checkpoint meets each precision, each rank count and each schedule.
 CASES = [
-    (NAMES[(3 * p + s + 2 * r) % len(NAMES)], precision, ranks, schedule)
+    (NAMES[(3 * p + s + 2 * r) % len(NAMES)], precision, ranks, schedule, reduce)
     for (p, precision), (r, ranks), (s, schedule) in itertools.product(
         enumerate(PRECISIONS), enumerate([1, 2, 4]), enumerate(SCHEDULES)
     )
-] + [("llama", "float16", 2, "interleave")]
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return request.param
+    for reduce in (["nccl", "scatter"] if ranks > 1 else ["nccl"])
+] + [("llama", "float16", 2, "interleave", "nccl")]
 
 
 @pytest.fixture
@@ -47,17 +43,17 @@ def reference_for(precision, ranks):
     return f"int8_tp{ranks}" if precision == "int8" else "unquantized"
 
 
-@pytest.mark.parametrize(("name", "precision", "ranks", "schedule"), CASES)
+@pytest.mark.parametrize(("name", "precision", "ranks", "schedule", "reduce"), CASES)
 def test_logit_error_is_at_most_twice_that_of_bfloat16(
-    serve_on_device, checkpoint_named, device, name, precision, ranks, schedule
+    serve_on_device, checkpoint_named, device, name, precision, ranks, schedule, reduce
 ):
     checkpoint = checkpoint_named(name)
     chunks = 4 if ranks == 1 else 2
     streams = 2 if precision == "int8" else 1
     cut = {"overlap": schedule, "overlap_chunks": chunks, "compute_streams": streams}
-    server = serve_on_device(checkpoint.folder, precision, ranks, **cut)
+    server = serve_on_device(checkpoint.folder, precision, ranks, reduce=reduce, **cut)
     assert_within_twice_bfloat16_error(server, checkpoint, reference_for(precision, ranks))
-    assert_ran(server, ranks, schedule, chunks)
+    assert_ran(server, ranks, schedule, chunks, reduce)
     assert any(steps.graph for steps in server.replica().steps) == (device == "cuda")
 
 

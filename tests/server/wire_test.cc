@@ -18,9 +18,9 @@ T round_trip(const T& value) {
 auto members(const ExecutorOptions& options) {
   const auto& [folder, format, dtype, quantization, length, seqs, tokens, logprobs, graphs,
                overlap] = options;
-  const auto& [schedule, chunks, ratio, min_tokens, streams, sms] = overlap;
+  const auto& [schedule, reduce, chunks, ratio, min_tokens, streams, sms] = overlap;
   return std::tuple(folder, format, dtype, quantization, length, seqs, tokens, logprobs, graphs,
-                    schedule, chunks, ratio, min_tokens, streams, sms);
+                    schedule, reduce, chunks, ratio, min_tokens, streams, sms);
 }
 
 auto members(const KvBudget& budget) {
@@ -29,8 +29,8 @@ auto members(const KvBudget& budget) {
 }
 
 auto members(const GroupOptions& options) {
-  const auto& [id, rank, size, sms] = options;
-  return std::tuple(id, rank, size, sms);
+  const auto& [id, rank, size, sms, link] = options;
+  return std::tuple(id, rank, size, sms, link);
 }
 
 template <typename T>
@@ -43,21 +43,24 @@ TEST(Wire, StepsAndResultsSurviveTheTrip) {
                         {{3, {0.5F, 7, 0.25F, ~0ULL, 2}}},
                         {{3, 64, {5, 6}, {8, 9}, false}, {1, 9, {}, {}, true}}};
   const Sample sample{7, {{2, {0xFFFFFFFF, 1}}}};
-  const StepResult result{
-      9, {{1, {4, -0.5F}, {{4, -0.5F}, {2, -3}}}, {0, {6, -1}}}, {Schedule::kInterleave, 4, true}};
+  const StepResult result{9,
+                          {{1, {4, -0.5F}, {{4, -0.5F}, {2, -3}}}, {0, {6, -1}}},
+                          {Schedule::kInterleave, 4, true, Reduce::kScatter}};
   EXPECT_EQ(round_trip(forward), forward);
   EXPECT_EQ(round_trip(sample), sample);
   EXPECT_EQ(round_trip(result), result);
+  const Tactics tactics{{1, {}}, {512, {Schedule::kSplit, 4, Reduce::kScatter, true}}};
+  EXPECT_EQ(round_trip(tactics), tactics);
 }
 
 TEST(Wire, OptionsSurviveTheTripAndZeroIsNotUnset) {
   EXPECT_TRUE(survives(ExecutorOptions{}));
-  EXPECT_TRUE(survives(ExecutorOptions{"/not/utf-8/\xff", LoadFormat::kDummy, DType::kF32,
-                                       Quantization::kInt8, 1, 2, 3, 4, false,
-                                       OverlapOptions{Schedule::kOff, 5, 0.3, 0, 6, 7}}));
+  EXPECT_TRUE(survives(ExecutorOptions{
+      "/not/utf-8/\xff", LoadFormat::kDummy, DType::kF32, Quantization::kInt8, 1, 2, 3, 4, false,
+      OverlapOptions{Schedule::kOff, Reduce::kNccl, 5, 0.3, 0, 6, 7}}));
   EXPECT_TRUE(survives(KvBudget{}));
   EXPECT_TRUE(survives(KvBudget{0.5, 2, 1ULL << 36}));
-  EXPECT_TRUE(survives(GroupOptions{std::string("\0\xff", 2), 1, 2, 3}));
+  EXPECT_TRUE(survives(GroupOptions{std::string("\0\xff", 2), 1, 2, 3, 4e9}));
 }
 
 TEST(Wire, RefusesAResultWithUnevenAlternatives) {

@@ -65,6 +65,7 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<Event> make_event() override { return std::make_unique<CpuEvent>(); }
+  std::unique_ptr<Event> make_timed_event() override { return make_event(); }
 
   std::unique_ptr<Graph> capture(Stream& /*stream*/, std::function<void()> body) override {
     return std::make_unique<CpuGraph>(std::move(body));
@@ -74,6 +75,9 @@ class CpuDevice final : public Device {
 
  private:
   std::unique_ptr<Communicator> join_peers(const GroupOptions& options) override {
+    if (options.modelled_link_bytes_per_second > 0) {
+      throw std::invalid_argument("the modelled link needs a GPU");
+    }
     return join_shared_memory_group(options);
   }
 

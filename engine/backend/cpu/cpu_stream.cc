@@ -11,6 +11,11 @@ void CpuEvent::synchronize() {
   if (point_.valid()) point_.get();
 }
 
+double CpuEvent::seconds_since(Event& earlier) {
+  const Clock::duration between = point_.get() - static_cast<CpuEvent&>(earlier).point_.get();
+  return std::chrono::duration<double>(between).count();
+}
+
 CpuStream::CpuStream(int threads, std::function<void()> before_task)
     : pool_(threads), before_task_(std::move(before_task)), thread_([this] { serve(); }) {}
 
@@ -39,9 +44,11 @@ void CpuStream::copy(void* to, const void* from, std::size_t bytes) {
 }
 
 void CpuStream::record(Event& event) {
-  auto reached = std::make_shared<std::promise<void>>();
+  auto reached = std::make_shared<std::promise<CpuEvent::Clock::time_point>>();
   static_cast<CpuEvent&>(event).point_ = reached->get_future().share();
-  push([this, reached] { failure_ ? reached->set_exception(failure_) : reached->set_value(); });
+  push([this, reached] {
+    failure_ ? reached->set_exception(failure_) : reached->set_value(CpuEvent::Clock::now());
+  });
 }
 
 void CpuStream::wait(Event& event) {

@@ -1,6 +1,7 @@
 // Streams and events on the CPU.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -17,10 +18,12 @@ namespace weft::cpu {
 class CpuEvent final : public Event {
  public:
   void synchronize() override;
+  double seconds_since(Event& earlier) override;
 
  private:
   friend class CpuStream;
-  std::shared_future<void> point_;
+  using Clock = std::chrono::steady_clock;
+  std::shared_future<Clock::time_point> point_;
 };
 
 // As on a GPU, a failure is sticky: later work is skipped, and every later event reports it.

@@ -53,26 +53,43 @@ class SharedMemoryGroup final : public Communicator {
 
  private:
   void enqueue_all_reduce(const Matrix& rows, Stream& stream) override {
-    static_cast<CpuStream&>(stream).submit([this, rows] {
-      for (std::size_t done = 0; done < rows.bytes(); done += kPieceBytes) {
-        const std::size_t bytes = std::min(kPieceBytes, rows.bytes() - done);
-        publish(rows.row(0) + done, bytes);
-        sum_pieces(Matrix::dense(rows.row(0) + done, rows.dtype, 1, bytes / size_of(rows.dtype)));
-      }
-    });
+    static_cast<CpuStream&>(stream).submit([this, rows] { reduce(rows, rows); });
   }
 
-  void enqueue_all_gather(const Matrix& rows, Stream& stream) override {
-    static_cast<CpuStream&>(stream).submit([this, rows] {
-      const std::size_t share = rows.bytes() / size();
-      for (std::size_t done = 0; done < share; done += kPieceBytes) {
-        const std::size_t bytes = std::min(kPieceBytes, share - done);
-        publish(rows.row(0) + rank() * share + done, bytes);
-        for (int peer = 0; peer < size(); ++peer) {
-          if (peer != rank()) std::memcpy(rows.row(0) + peer * share + done, piece(peer), bytes);
-        }
+  void enqueue_reduce_scatter(const Matrix& rows, Stream& stream) override {
+    static_cast<CpuStream&>(stream).submit([this, rows] { reduce(rows, own_share(rows)); });
+  }
+
+  void enqueue_all_gather(std::span<const Matrix> parts, Stream& stream) override {
+    for (const Matrix& rows : parts) {
+      static_cast<CpuStream&>(stream).submit([this, rows] { gather(rows); });
+    }
+  }
+
+  // Offers all of `rows`, and sums those of them that are `wanted`.
+  void reduce(const Matrix& rows, const Matrix& wanted) {
+    const int element = size_of(rows.dtype);
+    for (std::size_t done = 0; done < rows.bytes(); done += kPieceBytes) {
+      std::byte* const first = rows.row(0) + done;
+      const auto bytes = static_cast<std::ptrdiff_t>(std::min(kPieceBytes, rows.bytes() - done));
+      publish(first, bytes);
+      const auto index_of = [&](const std::byte* place) {
+        return static_cast<int>(std::clamp<std::ptrdiff_t>(place - first, 0, bytes) / element);
+      };
+      sum_pieces(Matrix::dense(first, rows.dtype, 1, bytes / element),
+                 {index_of(wanted.row(0)), index_of(wanted.row(0) + wanted.bytes())});
+    }
+  }
+
+  void gather(const Matrix& rows) {
+    const std::size_t share = rows.bytes() / size();
+    for (std::size_t done = 0; done < share; done += kPieceBytes) {
+      const std::size_t bytes = std::min(kPieceBytes, share - done);
+      publish(rows.row(0) + rank() * share + done, bytes);
+      for (int peer = 0; peer < size(); ++peer) {
+        if (peer != rank()) std::memcpy(rows.row(0) + peer * share + done, piece(peer), bytes);
       }
-    });
+    }
   }
 
   // Returns once every rank's piece can be read. Rounds alternate between two sets of pieces, so
@@ -83,14 +100,14 @@ class SharedMemoryGroup final : public Communicator {
     barrier().arrive_and_wait(round_ * size());
   }
 
-  void sum_pieces(const Matrix& out) const {
+  void sum_pieces(const Matrix& out, Range cols) const {
     constexpr int kRun = 1024;
     const Matrix pieces{piece(0), out.dtype, size(), out.cols,
                         static_cast<std::int64_t>(kPieceBytes) / size_of(out.dtype)};
     std::array<float, kRun> sum{};
     std::array<float, kRun> term{};
-    for (int begin = 0; begin < out.cols; begin += kRun) {
-      const Range run{begin, std::min(begin + kRun, out.cols)};
+    for (int begin = cols.begin; begin < cols.end; begin += kRun) {
+      const Range run{begin, std::min(begin + kRun, cols.end)};
       load_row(pieces.slice_cols(run), 0, sum.data());
       for (int peer = 1; peer < size(); ++peer) {
         load_row(pieces.slice_cols(run), peer, term.data());

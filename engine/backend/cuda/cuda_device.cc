@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "weft/engine/backend/cuda/cuda_stream.h"
+#include "weft/engine/backend/cuda/modelled_group.h"
 #include "weft/engine/backend/cuda/nccl_group.h"
 
 namespace weft::cuda {
@@ -77,7 +78,13 @@ class CudaDevice final : public Device {
     return std::make_unique<CudaStream>(role);
   }
 
-  std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(index_); }
+  std::unique_ptr<Event> make_event() override {
+    return std::make_unique<CudaEvent>(index_, cudaEventDisableTiming | cudaEventBlockingSync);
+  }
+
+  std::unique_ptr<Event> make_timed_event() override {
+    return std::make_unique<CudaEvent>(index_, cudaEventDefault);
+  }
 
   std::unique_ptr<Graph> capture(Stream& stream, std::function<void()> body) override {
     return static_cast<CudaStream&>(stream).capture(body);
@@ -87,6 +94,7 @@ class CudaDevice final : public Device {
 
  private:
   std::unique_ptr<Communicator> join_peers(const GroupOptions& options) override {
+    if (options.modelled_link_bytes_per_second > 0) return make_modelled_group(options);
     return join_nccl_group(options);
   }
 

@@ -38,10 +38,9 @@ class CudaGraph final : public Graph {
 
 }  // namespace
 
-CudaEvent::CudaEvent(int device_index) : device_index_(device_index) {
+CudaEvent::CudaEvent(int device_index, unsigned flags) : device_index_(device_index) {
   cudaEvent_t event = nullptr;
-  ensure(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
-         "creating an event");
+  ensure(cudaEventCreateWithFlags(&event, flags), "creating an event");
   event_.reset(event);
 }
 
@@ -49,6 +48,15 @@ void CudaEvent::synchronize() {
   // Any thread may wait, and one that has not chosen a GPU would open a context on GPU 0.
   ensure(cudaSetDevice(device_index_), "selecting the GPU");
   ensure(cudaEventSynchronize(handle()), "running queued work");
+}
+
+double CudaEvent::seconds_since(Event& earlier) {
+  earlier.synchronize();
+  synchronize();
+  float milliseconds = 0;
+  ensure(cudaEventElapsedTime(&milliseconds, static_cast<CudaEvent&>(earlier).handle(), handle()),
+         "reading an event's time");
+  return milliseconds / 1e3;
 }
 
 CudaStream::CudaStream(StreamRole role) : stream_(create_stream(role)), launcher_(handle()) {}

@@ -8,10 +8,12 @@ namespace weft::cuda {
 
 class CudaEvent final : public Event {
  public:
-  explicit CudaEvent(int device_index);
+  // `flags` are those of cudaEventCreateWithFlags.
+  CudaEvent(int device_index, unsigned flags);
 
   cudaEvent_t handle() const { return event_.get(); }
   void synchronize() override;
+  double seconds_since(Event& earlier) override;
 
  private:
   int device_index_;

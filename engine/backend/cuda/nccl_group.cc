@@ -11,9 +11,6 @@
 namespace weft::cuda {
 namespace {
 
-// Blocks of two: a lone block would strand the other SM of a GEMM cluster.
-constexpr int kCollectiveClusterSize = 2;
-
 void ensure_nccl(ncclResult_t status, std::string_view what) {
   if (status == ncclSuccess) return;
   throw std::runtime_error(fmt::format("NCCL failed {}: {} {}\n  NCCL_DEBUG=WARN tells more", what,
@@ -48,11 +45,23 @@ class NcclGroup final : public Communicator {
                 "in an all-reduce");
   }
 
-  void enqueue_all_gather(const Matrix& rows, Stream& stream) override {
-    const std::size_t share = rows.bytes() / size();
-    ensure_nccl(ncclAllGather(rows.row(0) + rank() * share, rows.data, share, ncclUint8,
-                              comm_.get(), handle_of(stream)),
-                "in an all-gather");
+  void enqueue_reduce_scatter(const Matrix& rows, Stream& stream) override {
+    const Matrix own = own_share(rows);
+    ensure_nccl(ncclReduceScatter(rows.data, own.data, own.bytes() / size_of(own.dtype),
+                                  nccl_type(own.dtype), ncclSum, comm_.get(), handle_of(stream)),
+                "in a reduce-scatter");
+  }
+
+  void enqueue_all_gather(std::span<const Matrix> parts, Stream& stream) override {
+    constexpr std::string_view kWhat = "in an all-gather";
+    ensure_nccl(ncclGroupStart(), kWhat);
+    for (const Matrix& rows : parts) {
+      const Matrix own = own_share(rows);
+      ensure_nccl(ncclAllGather(own.data, rows.data, own.bytes(), ncclUint8, comm_.get(),
+                                handle_of(stream)),
+                  kWhat);
+    }
+    ensure_nccl(ncclGroupEnd(), kWhat);
   }
 
   static cudaStream_t handle_of(Stream& stream) {

@@ -8,6 +8,9 @@
 
 namespace weft::cuda {
 
+// Blocks of two: a lone block would strand the other SM of a GEMM cluster.
+inline constexpr int kCollectiveClusterSize = 2;
+
 std::string new_nccl_id();
 
 // On the current GPU. The streams must be CudaStreams, and graphs that hold a collective must be

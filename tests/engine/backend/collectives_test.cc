@@ -43,6 +43,22 @@ TEST_P(Collectives, AllReduceSumsInRankOrder) {
   for (const auto& sum : sums) EXPECT_TRUE(sum == expected);
 }
 
+TEST_P(Collectives, ReduceScatterSumsEachRanksOwnShare) {
+  const auto shares = in_group([](Communicator& group, Stream& stream) {
+    std::vector<float> values(group.size() * kColumns);
+    for (int i = 0; i < std::ssize(values); ++i) values[i] = value_at(group.rank(), i);
+    group.reduce_scatter(Matrix::dense(values.data(), DType::kF32, group.size(), kColumns), stream);
+    stream.synchronize();
+    return std::vector(values.begin() + group.rank() * kColumns,
+                       values.begin() + (group.rank() + 1) * kColumns);
+  });
+  for (int i = 0; i < GetParam() * kColumns; ++i) {
+    float expected = 0;
+    for (int rank = 0; rank < GetParam(); ++rank) expected += value_at(rank, i);
+    ASSERT_EQ(shares[i / kColumns][i % kColumns], expected) << i;
+  }
+}
+
 TEST_P(Collectives, AllGatherFillsInTheOtherRanksRows) {
   std::vector<float> expected(GetParam() * kColumns);
   for (int i = 0; i < std::ssize(expected); ++i) expected[i] = value_at(i / kColumns, i);

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "weft/engine/backend/cpu/cpu_device.h"
+#include "weft/engine/overlap/tuner.h"
 #include "weft/tests/support/errors.h"
 #include "weft/tests/support/ranks.h"
 #include "weft/tests/support/temp_folder.h"
@@ -76,7 +77,7 @@ class ExecutorTest : public testing::Test {
     const auto results = on_ranks(ranks, [&](int rank) {
       const auto group = device->join({.id = id, .rank = rank, .size = ranks});
       Executor executor(*device, *group, options);
-      executor.start(kBlocks);
+      executor.start(kBlocks, untuned_tactics(options.overlap, false));
       std::vector<StepResult> collected;
       for (std::size_t sent = 0; collected.size() < steps.size();) {
         if (sent == steps.size() || sent - collected.size() == kMaxStepsInFlight) {
@@ -105,19 +106,21 @@ class ExecutorTest : public testing::Test {
                            .max_num_batched_tokens = 32};
 };
 
-// Schedule, ranks, chunks, compute streams.
+// Schedule, seam, ranks, chunks, compute streams.
 class Schedules : public ExecutorTest,
-                  public testing::WithParamInterface<std::tuple<Schedule, int, int, int>> {};
+                  public testing::WithParamInterface<std::tuple<Schedule, Reduce, int, int, int>> {
+};
 
 TEST_P(Schedules, GiveTheBitsOfTheUncutStepWhateverTheStreamsDo) {
-  const auto [schedule, ranks, chunks, streams] = GetParam();
+  const auto [schedule, reduce, ranks, chunks, streams] = GetParam();
   const std::vector<Step> steps = traffic();
   for (const Quantization quantization : {Quantization::kAuto, Quantization::kInt8}) {
     ExecutorOptions options = options_;
     options.quantization = quantization;
     const std::vector<StepResult> uncut = run(steps, options, ranks);
 
-    options.overlap = {.schedule = schedule, .chunks = chunks, .compute_streams = streams};
+    options.overlap = {
+        .schedule = schedule, .reduce = reduce, .chunks = chunks, .compute_streams = streams};
     for (unsigned seed = 0; seed < 2; ++seed) {
       options.graphs = seed == 1;
       const auto results = run(steps, options, ranks,
@@ -128,19 +131,28 @@ TEST_P(Schedules, GiveTheBitsOfTheUncutStepWhateverTheStreamsDo) {
         // Three decoding rows, which a graph pads to four.
         const bool decode_only = i == 3 || i == 5;
         const bool graph = decode_only && *options.graphs;
-        const int cuts = decode_only && !graph ? std::min(chunks, 3) : chunks;
+        int rows = 0;
+        for (const Span& span : steps[i].forward.spans) rows += span.size();
+        const int most = ceil_div(graph ? 4 : rows, reduce == Reduce::kScatter ? ranks : 1);
+        const int cuts = schedule == Schedule::kOff ? 1 : std::min(chunks, most);
         EXPECT_EQ(results[i].execution,
-                  (Execution{schedule, schedule == Schedule::kOff ? 1 : cuts, graph}));
+                  (Execution{cuts > 1 ? schedule : Schedule::kOff, cuts, graph, reduce}));
       }
     }
   }
 }
 
+using testing::Combine;
+using testing::Values;
+
 INSTANTIATE_TEST_SUITE_P(Cut, Schedules,
-                         testing::Combine(testing::Values(Schedule::kSplit, Schedule::kInterleave),
-                                          testing::Values(1, 3), testing::Values(2, 4),
-                                          testing::Values(1, 3)));
-INSTANTIATE_TEST_SUITE_P(Uncut, Schedules, testing::Values(std::tuple(Schedule::kOff, 3, 2, 1)));
+                         Combine(Values(Schedule::kSplit, Schedule::kInterleave),
+                                 Values(Reduce::kNccl), Values(1, 3), Values(2, 4), Values(1, 3)));
+INSTANTIATE_TEST_SUITE_P(Scattered, Schedules,
+                         Combine(Values(Schedule::kOff, Schedule::kSplit, Schedule::kInterleave),
+                                 Values(Reduce::kScatter), Values(2, 3), Values(3), Values(2)));
+INSTANTIATE_TEST_SUITE_P(Uncut, Schedules,
+                         Values(std::tuple(Schedule::kOff, Reduce::kNccl, 3, 2, 1)));
 
 TEST_F(ExecutorTest, AnyRankCountGivesTheLogitsOfOneEvenWithEmptyShards) {
   const std::vector<StepResult> whole = run(traffic(), options_, 1);

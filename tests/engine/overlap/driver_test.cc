@@ -57,11 +57,10 @@ class FormulaStage final : public Stage {
 };
 
 std::vector<float> drive(Device& device, Communicator& group, const Pipeline& pipeline,
-                         const OverlapOptions& options) {
-  Driver driver(device, group, pipeline, kRows, options);
-  const Plan plan = driver.plan(kRows);
-  EXPECT_EQ(plan.schedule, options.schedule);
-  EXPECT_EQ(std::ssize(plan.cuts), plan.schedule == Schedule::kOff ? 1 : options.chunks);
+                         const Tactic& tactic, int compute_streams = 1) {
+  Driver driver(device, group, pipeline, kRows, {.compute_streams = compute_streams});
+  const Plan plan = driver.plan(kRows, tactic);
+  EXPECT_EQ(plan.tactic, tactic);
   std::vector<Batch> batches;
   for (const Range chunk : plan.chunks()) batches.push_back({chunk.size(), &kTokens[chunk.begin]});
   const Matrix out = driver.run(plan, batches).front().values;
@@ -104,7 +103,8 @@ class LingeringLink final : public Communicator {
       submit(stream, [meeting] { meeting->attend(); });
     }
   }
-  void enqueue_all_gather(const Matrix& /*rows*/, Stream& /*stream*/) override {}
+  void enqueue_reduce_scatter(const Matrix& /*rows*/, Stream& /*stream*/) override {}
+  void enqueue_all_gather(std::span<const Matrix> /*parts*/, Stream& /*stream*/) override {}
 
   Meeting* meeting_;
 };
@@ -119,7 +119,7 @@ bool reduces_while_the_last_row_computes(Schedule schedule, std::chrono::millise
        }),
        {.residual = SeamSpec::Residual::kStart, .outputs = {{{}, DType::kF32}}}});
   LingeringLink link(meeting);
-  drive(*make_cpu_device({}), link, pipeline, {schedule});
+  drive(*make_cpu_device({}), link, pipeline, {schedule, schedule == Schedule::kOff ? 1 : 2});
   return meeting.met();
 }
 
@@ -175,11 +175,16 @@ TEST(Driver, ASeamComputesWhatItsSpecSays) {
   }
 
   const auto device = make_cpu_device({});
-  for (const Schedule schedule : {Schedule::kOff, Schedule::kSplit, Schedule::kInterleave}) {
+  for (const Tactic& tactic : {Tactic{},
+                               {Schedule::kSplit, 3},
+                               {Schedule::kInterleave, 3},
+                               {.reduce = Reduce::kScatter},
+                               {Schedule::kSplit, 2, Reduce::kScatter},
+                               {Schedule::kInterleave, 2, Reduce::kScatter}}) {
     const std::string id = device->new_group_id();
     const auto results = on_ranks(kRanks, [&](int rank) {
       return drive(*device, *device->join({.id = id, .rank = rank, .size = kRanks}), pipeline,
-                   {.schedule = schedule, .chunks = 3, .compute_streams = 2});
+                   tactic, 2);
     });
     EXPECT_THAT(results, testing::Each(testing::Pointwise(testing::FloatNear(1e-4F), expected)));
   }

@@ -1,0 +1,39 @@
+// A timed run of the driver on made-up prompts, for the tuner and for benchmarks.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "weft/engine/overlap/options.h"
+
+namespace weft {
+
+struct Trial {
+  int tokens = 1;
+  Tactic tactic{};
+  int stages = 0;  // The first so many; 0 is all.
+  int repeats = 1;
+  bool collectives = true;  // Without them the results are wrong, and the time is that of the rest.
+  bool trace = false;       // Adds one more run, with a timeline.
+};
+
+// A stretch of one stream's work.
+struct Activity {
+  enum class Kind : std::uint8_t { kBody, kTail, kSeam };
+
+  Kind kind = Kind::kBody;
+  int stage = 0;
+  int cut = 0;
+  int stream = 0;  // A compute stream's index, or kCollectiveStream.
+  double begin_seconds = 0;
+  double end_seconds = 0;
+
+  static constexpr int kCollectiveStream = -1;
+};
+
+struct TrialResult {
+  double seconds = 0;  // Of one run.
+  std::vector<Activity> timeline{};
+};
+
+}  // namespace weft

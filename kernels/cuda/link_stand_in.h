@@ -1,0 +1,24 @@
+// A kernel that costs what a collective would, on a machine that has no link to run one over.
+#pragma once
+
+#include <cstddef>
+
+#include "weft/kernels/cuda/launcher.h"
+
+namespace weft::cuda {
+
+// Holds `sms` SMs for `seconds`, and meanwhile writes all of `to` from `from`, which it reads again
+// and again if that is shorter. The two may overlap.
+struct LinkStandIn {
+  const std::byte* from = nullptr;
+  std::size_t from_bytes = 0;
+  std::byte* to = nullptr;
+  std::size_t to_bytes = 0;
+  double seconds = 0;
+  int sms = 0;
+  int cluster_size = 1;
+};
+
+void run(const LinkStandIn& op, cudaStream_t stream);
+
+}  // namespace weft::cuda

@@ -1,0 +1,38 @@
+// What `weft bench overlap` found, and its three forms of output.
+#pragma once
+
+#include <iosfwd>
+#include <string>
+#include <vector>
+
+#include "weft/engine/overlap/trial.h"
+
+namespace weft {
+
+struct OverlapRow {
+  int tokens = 0;
+  Tactic tactic{};
+  bool chosen = false;  // By the tuner.
+  double seconds = 0;
+  double baseline_seconds = 0;  // Uncut, with an all-reduce.
+  double uncut_seconds = 0;     // With this row's seam.
+  double compute_seconds = 0;   // Likewise, without its collectives.
+  std::vector<Activity> timeline{};
+};
+
+struct OverlapReport {
+  std::string model;
+  std::string device{};
+  std::string format{};
+  int ranks = 0;
+  bool modelled = false;
+  std::string link;
+  std::vector<OverlapRow> rows{};
+};
+
+void print_text(const OverlapReport& report, std::ostream& out);
+void print_json(const OverlapReport& report, std::ostream& out);
+// In the Trace Event format, which Perfetto opens: one process for each row that has a timeline.
+void print_trace(const OverlapReport& report, std::ostream& out);
+
+}  // namespace weft
