@@ -14,7 +14,7 @@ struct GroupOptions {
   std::string id;  // From rank 0's Device::new_group_id(). A group of one needs none.
   int rank = 0;
   int size = 1;
-  int max_sms = 0;  // The most SMs that a collective may occupy; 0 leaves it to NCCL.
+  int max_sms = 0;  // The most that a collective on a kCollective stream may take; 0 is any number.
   // If positive, this rank has no peers, and a GPU only spends the time that such a link would
   // take.
   double modelled_link_bytes_per_second = 0;

@@ -96,7 +96,12 @@ class Executor::Impl {
     StepLimits limits = limits_;
     limits.kv_blocks =
         ceil_div(limits.rows, kKvBlockTokens) + ceil_div(limits.rows, limits.positions);
-    if (!kv_pool_) pass_.use_cache(kv_pool_.emplace(device_, kv_shape_, limits.kv_blocks).layers());
+    // The budget is not yet known, so the pool has no more layers than the trial can reach.
+    KvShape shape = kv_shape_;
+    if (trial.stages > 0) shape.layers = std::min(shape.layers, trial.stages);
+    if (!kv_pool_ || std::ssize(kv_pool_->layers()) < shape.layers) {
+      pass_.use_cache(kv_pool_.emplace(device_, shape, limits.kv_blocks).layers());
+    }
     SlotTable slots(limits);
     const Forward step = made_up_prefill(trial.tokens, limits);
     slots.apply(step);

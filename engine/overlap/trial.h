@@ -1,6 +1,7 @@
 // A timed run of the driver on made-up prompts, for the tuner and for benchmarks.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -16,6 +17,11 @@ struct Trial {
   bool collectives = true;  // Without them the results are wrong, and the time is that of the rest.
   bool trace = false;       // Adds one more run, with a timeline.
 };
+
+// How often to repeat a run of `run_seconds` so that the trial takes about `seconds`.
+inline int repeats_for(double seconds, double run_seconds) {
+  return static_cast<int>(std::clamp(seconds / run_seconds, 1.0, 50.0));
+}
 
 // A stretch of one stream's work.
 struct Activity {

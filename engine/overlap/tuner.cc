@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <iterator>
+#include <limits>
 #include <set>
+
+#include "weft/engine/overlap/plan.h"
 
 namespace weft {
 namespace {
@@ -10,8 +13,9 @@ namespace {
 // The embedding and three layers: enough that filling and draining the pipeline, which a whole
 // model does once, does not decide the race.
 constexpr int kTrialStages = 7;
-constexpr int kFinalists = 3;
-constexpr int kFinalRepeats = 4;
+constexpr int kFinalists = 2;
+constexpr int kDuelRounds = 2;
+constexpr double kRoundSeconds = 0.01;
 // Above the noise of a trial, so that the choice is never slower than the baseline.
 constexpr double kLeastSpeedup = 1.03;
 // Gains shrink with the step, so smaller ones are not tried after this many sizes without one.
@@ -39,12 +43,11 @@ class Race {
     }
     if (time_is_up()) return field.front();
 
-    const double baseline = seconds(tokens, field.front(), kFinalRepeats);
     Tactic best = field.front();
     double best_speedup = 1;
-    for (int place = 0; const auto& [ignored, tactic] : heat) {
-      if (++place > kFinalists || time_is_up()) break;
-      const double speedup = baseline / seconds(tokens, tactic, kFinalRepeats);
+    for (int place = 0; const auto& [once, tactic] : heat) {
+      if (++place > kFinalists) break;
+      const double speedup = duel(tokens, field.front(), tactic, repeats_for(kRoundSeconds, once));
       if (speedup < std::max(best_speedup, kLeastSpeedup)) continue;
       best = tactic;
       best_speedup = speedup;
@@ -54,6 +57,18 @@ class Race {
   }
 
  private:
+  // The challenger's speed-up in its worst round, so that one stall of the baseline decides
+  // nothing.
+  double duel(int tokens, const Tactic& baseline, const Tactic& challenger, int repeats) const {
+    double worst = std::numeric_limits<double>::max();
+    for (int round = 0; round < kDuelRounds && worst >= kLeastSpeedup; ++round) {
+      if (time_is_up()) return 0;
+      const double plain = seconds(tokens, baseline, repeats);
+      worst = std::min(worst, plain / seconds(tokens, challenger, repeats));
+    }
+    return worst;
+  }
+
   double seconds(int tokens, const Tactic& tactic, int repeats) const {
     return std::ranges::max(task_.time({tokens, tactic, kTrialStages, repeats}));
   }
@@ -64,8 +79,8 @@ class Race {
 
 }  // namespace
 
-std::vector<Tactic> candidates(const OverlapOptions& options, int tokens, bool on_gpu) {
-  const bool spare_sms = on_gpu && options.comm_sms > 0;
+std::vector<Tactic> candidates(const OverlapOptions& options, int tokens, Hardware hardware) {
+  const bool spare_sms = hardware.on_gpu && options.comm_sms > 0;
   std::vector<Tactic> tactics;
   for (const Reduce reduce : {Reduce::kNccl, Reduce::kScatter}) {
     if (options.reduce.value_or(reduce) != reduce) continue;
@@ -83,13 +98,17 @@ std::vector<Tactic> candidates(const OverlapOptions& options, int tokens, bool o
       }
     }
   }
+  const auto altered = [&](const Tactic& tactic) {
+    return plan_step(tokens, tactic, hardware.ranks, options.split_ratio).tactic != tactic;
+  };
+  tactics.erase(std::remove_if(tactics.begin() + 1, tactics.end(), altered), tactics.end());
   return tactics;
 }
 
-Tactics untuned_tactics(const OverlapOptions& options, bool on_gpu) {
+Tactics untuned_tactics(const OverlapOptions& options, Hardware hardware) {
   Tactics tactics;
   for (const int tokens : {1, std::max(options.min_tokens, 1)}) {
-    tactics[tokens] = candidates(options, tokens, on_gpu).front();
+    tactics[tokens] = candidates(options, tokens, hardware).front();
   }
   return merged(tactics);
 }
@@ -107,7 +126,7 @@ Tactics tune(const TuningTask& task) {
   const Race race(task);
   Tactics tactics;
   for (int without_gain = 0; const int tokens : sizes) {
-    const std::vector<Tactic> field = candidates(task.options, tokens, task.on_gpu);
+    const std::vector<Tactic> field = candidates(task.options, tokens, task.hardware);
     const bool open = field.size() > 1 && without_gain < kSizesWithoutGain;
     tactics[tokens] = open ? race.winner(tokens, field) : field.front();
     without_gain = tactics[tokens] == field.front() ? without_gain + 1 : 0;

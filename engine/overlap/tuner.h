@@ -10,18 +10,24 @@
 
 namespace weft {
 
-// What the options allow for a step of this size. The first is the plainest, and the baseline.
-std::vector<Tactic> candidates(const OverlapOptions& options, int tokens, bool on_gpu);
+struct Hardware {
+  int ranks = 1;
+  bool on_gpu = false;
+};
+
+// What the options allow for a step of this size. The first is the plainest, and the baseline; the
+// others are those that the step has enough rows for.
+std::vector<Tactic> candidates(const OverlapOptions& options, int tokens, Hardware hardware);
 
 // The baseline for every size.
-Tactics untuned_tactics(const OverlapOptions& options, bool on_gpu);
+Tactics untuned_tactics(const OverlapOptions& options, Hardware hardware);
 
 const Tactic& tactic_for(const Tactics& tactics, int tokens);
 
 struct TuningTask {
   OverlapOptions options;
   int max_tokens = 0;
-  bool on_gpu = false;
+  Hardware hardware{};
   // No trial begins after this; the sizes that are left keep the baseline.
   std::chrono::duration<double> time_limit{15};
   // Runs a trial on all ranks and returns each one's seconds.

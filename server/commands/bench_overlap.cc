@@ -22,11 +22,11 @@ double slowest_rank(WorkerGroup& group, const Trial& trial) {
 
 // The trials take turns, so that a GPU whose clock drifts with its heat treats them alike.
 std::vector<double> median_seconds(WorkerGroup& group, std::vector<Trial> trials) {
-  const double repeats = kRoundSeconds / slowest_rank(group, trials.front());
+  const int repeats = repeats_for(kRoundSeconds, slowest_rank(group, trials.front()));
   std::vector<std::array<double, kRounds>> rounds(trials.size());
   for (int round = 0; round < kRounds; ++round) {
     for (std::size_t i = 0; i < trials.size(); ++i) {
-      trials[i].repeats = static_cast<int>(std::clamp(repeats, 1.0, 50.0));
+      trials[i].repeats = repeats;
       rounds[i][round] = slowest_rank(group, trials[i]);
     }
   }
@@ -103,6 +103,7 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
                                    ? fmt::format("MODELLED, {} GB/s on {} SMs",
                                                  modelled->bytes_per_second / 1e9, overlap.comm_sms)
                                    : "real"};
+  const Hardware hardware{report.ranks, plan.placement.on_cuda()};
   LocalRanks ranks(plan.placement);
   WorkerGroup& group = ranks.group();
   try {
@@ -112,12 +113,11 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
     report.format =
         fmt::format("{}, quantization {}", loaded.dtype, name_of(plan.executor.quantization));
     spdlog::info("the link is {}", report.link);
-    const Tactics tactics = measure_tactics(plan, group);
+    const Tactics tactics = measure_tactics(plan.executor, hardware, group);
     for (const int tokens : options.tokens) {
       spdlog::info("timing {} tokens", tokens);
-      const auto rows =
-          measure_rows(group, tokens, candidates(overlap, tokens, plan.placement.on_cuda()),
-                       tactic_for(tactics, tokens), trace.is_open());
+      const auto rows = measure_rows(group, tokens, candidates(overlap, tokens, hardware),
+                                     tactic_for(tactics, tokens), trace.is_open());
       report.rows.insert(report.rows.end(), rows.begin(), rows.end());
     }
   } catch (const GroupEnded& end) {

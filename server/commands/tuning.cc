@@ -42,14 +42,13 @@ std::string key_of(const RankPlan& plan, const std::vector<RankInfo>& ranks) {
 // The key, a line "TOKENS TACTIC" for each entry, and kLastLine. Only a tactic that the tuner could
 // have chosen is believed.
 std::optional<Tactics> read_cache(const fs::path& file, const std::string& key,
-                                  const RankPlan& plan) {
+                                  const OverlapOptions& options, Hardware hardware) {
   std::ifstream in(file);
   std::string line;
   if (!std::getline(in, line) || line != key) return std::nullopt;
   Tactics tactics;
   for (int tokens = 0; in >> tokens && std::getline(in >> std::ws, line);) {
-    const std::vector<Tactic> field =
-        candidates(plan.executor.overlap, tokens, plan.placement.on_cuda());
+    const std::vector<Tactic> field = candidates(options, std::max(tokens, 1), hardware);
     const auto tactic = std::ranges::find(field, line, describe);
     if (tokens < 1 || tactic == field.end()) return std::nullopt;
     tactics[tokens] = *tactic;
@@ -84,33 +83,41 @@ std::string describe(const Tactic& tactic) {
                      name_of(tactic.reduce), tactic.spare_sms ? ", SMs spared" : "");
 }
 
-Tactics measure_tactics(const RankPlan& plan, WorkerGroup& group) {
-  return tune({.options = plan.executor.overlap,
-               .max_tokens = plan.executor.most_step_tokens(),
-               .on_gpu = plan.placement.on_cuda(),
-               .time = [&](const Trial& trial) { return group.measure(trial).seconds; },
-               .on_choice =
-                   [](int tokens, const Tactic& choice, double speedup) {
-                     spdlog::info("tuned {} tokens: {} ({:.2f}x)", tokens, describe(choice),
-                                  speedup);
-                   }});
+Tactics measure_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group) {
+  const TuningTask task{.options = executor.overlap,
+                        .max_tokens = executor.most_step_tokens(),
+                        .hardware = hardware,
+                        .time = [&](const Trial& trial) { return group.measure(trial).seconds; },
+                        .on_choice =
+                            [](int tokens, const Tactic& choice, double speedup) {
+                              spdlog::info("tuned {} tokens: {} ({:.2f}x)", tokens,
+                                           describe(choice), speedup);
+                            }};
+  const auto start = std::chrono::steady_clock::now();
+  Tactics tactics = tune(task);
+  if (std::chrono::steady_clock::now() - start > task.time_limit) {
+    spdlog::warn("tuning stopped at its limit of {} s, so smaller steps take the plainest way",
+                 task.time_limit.count());
+  }
+  return tactics;
 }
 
 Tactics choose_tactics(const RankPlan& plan, WorkerGroup& group, const fs::path& cache_root) {
   const OverlapOptions& options = plan.executor.overlap;
-  const bool on_gpu = plan.placement.on_cuda();
-  const bool has_choice = candidates(options, plan.executor.most_step_tokens(), on_gpu).size() > 1;
-  if (plan.placement.ranks == 1 || !has_choice) return untuned_tactics(options, on_gpu);
+  const Hardware hardware{plan.placement.ranks, plan.placement.on_cuda()};
+  const bool has_choice =
+      candidates(options, plan.executor.most_step_tokens(), hardware).size() > 1;
+  if (plan.placement.ranks == 1 || !has_choice) return untuned_tactics(options, hardware);
 
   const std::string key = key_of(plan, group.describe());
   const fs::path file = (cache_root.empty() ? default_cache_root() : cache_root) / "tactics" /
                         fmt::format("{:016x}", std::hash<std::string>{}(key));
-  if (const std::optional<Tactics> cached = read_cache(file, key, plan)) {
+  if (const std::optional<Tactics> cached = read_cache(file, key, options, hardware)) {
     spdlog::info("using the tuning in {}", file.string());
     return *cached;
   }
   spdlog::info("tuning the overlap, once for this model and these devices");
-  Tactics tactics = measure_tactics(plan, group);
+  Tactics tactics = measure_tactics(plan.executor, hardware, group);
   write_cache(file, key, tactics);
   return tactics;
 }

@@ -13,7 +13,7 @@ namespace weft {
 std::string describe(const Tactic& tactic);
 
 // For ranks that have loaded their shards and have not started.
-Tactics measure_tactics(const RankPlan& plan, WorkerGroup& group);
+Tactics measure_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group);
 
 // Measures only if the options leave a choice and the cache lacks one for this model, these devices
 // and this version. An empty `cache_root` is the user's cache folder.

@@ -25,6 +25,7 @@ class CudaStream final : public Stream {
   explicit CudaStream(StreamRole role);
 
   cudaStream_t handle() const { return stream_.get(); }
+  StreamRole role() const { return role_; }
   std::unique_ptr<Graph> capture(const std::function<void()>& body) const;
 
   void copy(void* to, const void* from, std::size_t bytes) override;
@@ -35,6 +36,7 @@ class CudaStream final : public Stream {
  private:
   void enqueue(const Op& op) override;
 
+  StreamRole role_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   Launcher launcher_;
 };

@@ -28,28 +28,33 @@ class NcclGroup final : public Communicator {
     ncclUniqueId id{};
     if (options.id.size() != sizeof(id)) throw std::invalid_argument("the group id is not NCCL's");
     std::memcpy(&id, options.id.data(), sizeof(id));
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    if (options.max_sms > 0) {
-      config.maxCTAs = options.max_sms;
-      config.cgaClusterSize = kCollectiveClusterSize;
-    }
     ncclComm_t comm = nullptr;
-    ensure_nccl(ncclCommInitRankConfig(&comm, size(), id, rank(), &config), "joining the group");
-    comm_.reset(comm);
+    ensure_nccl(ncclCommInitRank(&comm, size(), id, rank()), "joining the group");
+    unlimited_.reset(comm);
+    if (options.max_sms == 0) return;
+
+    // The limit belongs to a communicator, and a collective that nothing runs beside should have
+    // none.
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.maxCTAs = options.max_sms;
+    config.cgaClusterSize = kCollectiveClusterSize;
+    ensure_nccl(ncclCommSplit(unlimited_.get(), 0, rank(), &comm, &config), "limiting its SMs");
+    limited_.reset(comm);
   }
 
  private:
   void enqueue_all_reduce(const Matrix& rows, Stream& stream) override {
     ensure_nccl(ncclAllReduce(rows.data, rows.data, rows.bytes() / size_of(rows.dtype),
-                              nccl_type(rows.dtype), ncclSum, comm_.get(), handle_of(stream)),
+                              nccl_type(rows.dtype), ncclSum, comm_for(stream), handle_of(stream)),
                 "in an all-reduce");
   }
 
   void enqueue_reduce_scatter(const Matrix& rows, Stream& stream) override {
     const Matrix own = own_share(rows);
-    ensure_nccl(ncclReduceScatter(rows.data, own.data, own.bytes() / size_of(own.dtype),
-                                  nccl_type(own.dtype), ncclSum, comm_.get(), handle_of(stream)),
-                "in a reduce-scatter");
+    ensure_nccl(
+        ncclReduceScatter(rows.data, own.data, own.bytes() / size_of(own.dtype),
+                          nccl_type(own.dtype), ncclSum, comm_for(stream), handle_of(stream)),
+        "in a reduce-scatter");
   }
 
   void enqueue_all_gather(std::span<const Matrix> parts, Stream& stream) override {
@@ -57,7 +62,7 @@ class NcclGroup final : public Communicator {
     ensure_nccl(ncclGroupStart(), kWhat);
     for (const Matrix& rows : parts) {
       const Matrix own = own_share(rows);
-      ensure_nccl(ncclAllGather(own.data, rows.data, own.bytes(), ncclUint8, comm_.get(),
+      ensure_nccl(ncclAllGather(own.data, rows.data, own.bytes(), ncclUint8, comm_for(stream),
                                 handle_of(stream)),
                   kWhat);
     }
@@ -68,8 +73,14 @@ class NcclGroup final : public Communicator {
     return static_cast<CudaStream&>(stream).handle();
   }
 
+  ncclComm_t comm_for(Stream& stream) const {
+    const bool beside_compute = static_cast<CudaStream&>(stream).role() == StreamRole::kCollective;
+    return beside_compute && limited_ ? limited_.get() : unlimited_.get();
+  }
+
   // An orderly ncclCommDestroy would wait for peers, which may be gone.
-  Owned<ncclComm_t, ncclCommAbort> comm_;
+  Owned<ncclComm_t, ncclCommAbort> unlimited_;
+  Owned<ncclComm_t, ncclCommAbort> limited_;
 };
 
 }  // namespace

@@ -77,7 +77,7 @@ class ExecutorTest : public testing::Test {
     const auto results = on_ranks(ranks, [&](int rank) {
       const auto group = device->join({.id = id, .rank = rank, .size = ranks});
       Executor executor(*device, *group, options);
-      executor.start(kBlocks, untuned_tactics(options.overlap, false));
+      executor.start(kBlocks, untuned_tactics(options.overlap, {ranks}));
       std::vector<StepResult> collected;
       for (std::size_t sent = 0; collected.size() < steps.size();) {
         if (sent == steps.size() || sent - collected.size() == kMaxStepsInFlight) {
