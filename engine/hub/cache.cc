@@ -38,7 +38,7 @@ bool stays_inside(std::string_view name) {
   const fs::path path(name);
   return !name.empty() && path.is_relative() &&
          std::ranges::none_of(name, [](unsigned char c) { return c < ' '; }) &&
-         std::none_of(path.begin(), path.end(), [](const fs::path& part) {
+         std::ranges::none_of(path, [](const fs::path& part) {
            return part.empty() || part == "." || part == "..";
          });
 }

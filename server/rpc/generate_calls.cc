@@ -18,7 +18,7 @@ namespace {
 template <typename Reactor>
 class Call : public Reactor, public AnswerSink {
  public:
-  static Reactor* start(std::shared_ptr<Call> call, Frontend& frontend,
+  static Reactor* start(const std::shared_ptr<Call>& call, Frontend& frontend,
                         const v1::GenerateRequest& request) {
     call->self_ = call;
     call->with_logprobs_ = request.has_logprobs();

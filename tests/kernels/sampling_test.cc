@@ -1,5 +1,6 @@
 #include <cmath>
 #include <functional>
+#include <numbers>
 #include <numeric>
 
 #include "row_op_test.h"
@@ -158,8 +159,8 @@ TEST_F(SampleTokensTest, FrequenciesMatchTheExactProbabilities) {
 
 TEST_F(SampleTokensTest, CutsKeepTokensTiedWithTheLast) {
   const Logits logits{0.0F, -1, 1, -0.0F, -2, 0.0F};
-  const double total = std::exp(1) + 3;
-  const std::vector<double> chances{1 / total, 0, std::exp(1) / total, 1 / total, 0, 1 / total};
+  const double total = std::numbers::e + 3;
+  const std::vector<double> chances{1 / total, 0, std::numbers::e / total, 1 / total, 0, 1 / total};
   expect_frequencies(sample(logits, repeated({.temperature = 1, .top_k = 2}, 2000)), chances);
   expect_frequencies(sample(logits, repeated({.temperature = 1, .top_p = 0.5F}, 2000)), chances);
 }
@@ -217,7 +218,7 @@ TEST_F(SampleTokensTest, AMaskLimitsTheTokenButNotTheLogprobs) {
   EXPECT_EQ(greedy[2].token, 5);
 
   std::vector<double> chances(70, 0);
-  chances[2] = chances[33] = 1 / (2 + std::exp(1));
+  chances[2] = chances[33] = 1 / (2 + std::numbers::e);
   chances[69] = 1 - 2 * chances[2];
   const SampleRow settings{.temperature = 1, .top_p = 0.99F, .top_k = 10, .mask = 1};
   expect_frequencies(sample({logits}, repeated(settings, 2000), {.masks = masks}), chances);

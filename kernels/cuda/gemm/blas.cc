@@ -29,7 +29,8 @@ cublasLtMatmulDescOpaque_t description_of(const Gemm& op) {
   cublasLtMatmulDescOpaque_t description{};
   ensure(cublasLtMatmulDescInit(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F), kDescribing);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
-    ensure(cublasLtMatmulDescSetAttribute(&description, attribute, &value, sizeof(value)),
+    ensure(cublasLtMatmulDescSetAttribute(&description, attribute, static_cast<const void*>(&value),
+                                          sizeof(value)),
            kDescribing);
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
