@@ -3,4 +3,5 @@ weft_library(text
     added_tokens.cc bpe.cc byte_spelling.cc generation_defaults.cc normalizer.cc pattern.cc
     pre_tokenizer.cc stop_matcher.cc stream_decoder.cc token_decoder.cc tokenizer.cc
     tokenizer_json.cc utf8.cc
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc)
+  PUBLIC nlohmann_json::nlohmann_json
+  PRIVATE fmt::fmt PkgConfig::pcre2 PkgConfig::utf8proc)
