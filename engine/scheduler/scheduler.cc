@@ -46,6 +46,10 @@ void Scheduler::cancel(JobId id) {
   sequences_.erase(found);
 }
 
+void Scheduler::cancel(JobId id, int choice) {
+  if (choice == 0) cancel(id);
+}
+
 std::optional<Forward> Scheduler::schedule() {
   if (std::ssize(in_flight_) == kMaxStepsInFlight) return std::nullopt;
   Batch batch{.forward = {.id = next_step_}, .token_budget = options_.max_num_batched_tokens};
@@ -72,7 +76,7 @@ std::vector<JobOutput> Scheduler::complete(StepResult result) {
     if (found == sequences_.end()) continue;  // It ended while this step ran.
     Sequence& sequence = found->second;
     JobOutput output{.job = sequence.id, .token = std::move(result.tokens[i])};
-    sequence.tokens.push_back(output.token.chosen.token);
+    sequence.tokens.push_back(output.token->chosen.token);
     --sequence.unconfirmed;
     if (std::ranges::binary_search(sequence.stop_tokens, sequence.tokens.back())) {
       output.finish = FinishReason::kStop;

@@ -9,43 +9,9 @@
 #include <vector>
 
 #include "weft/engine/scheduler/free_list.h"
-#include "weft/engine/step/step.h"
+#include "weft/engine/scheduler/job.h"
 
 namespace weft {
-
-using JobId = std::uint64_t;
-
-// One sequence to continue.
-struct Job {
-  JobId id = 0;  // Never used twice.
-  std::vector<TokenId> prompt{};
-  SamplingParams sampling{};
-  int max_tokens = 0;  // The model's length may end the job sooner.
-  std::vector<TokenId> stop_tokens{};
-};
-
-enum class FinishReason : std::uint8_t { kStop, kLength };
-
-struct JobOutput {
-  JobId job = 0;
-  SampledToken token{};
-  std::optional<FinishReason> finish{};  // Set on the job's last token.
-};
-
-struct SchedulerOptions {
-  int max_model_len = 0;  // The pool must hold that many tokens.
-  int max_num_seqs = 0;
-  int max_num_batched_tokens = 0;
-  int kv_blocks = 0;
-  int kv_block_tokens = 0;
-};
-
-struct SchedulerStats {
-  int waiting = 0;
-  int running = 0;
-  int kv_blocks_in_use = 0;
-  std::int64_t preemptions = 0;
-};
 
 // Age is the only priority: jobs start in order of arrival, and only a younger job is preempted
 // for an older one. The oldest can therefore always go on, and so none starves.
@@ -57,6 +23,8 @@ class Scheduler {
   void add(Job job);
   // The job gets no more output. Does nothing if it has finished.
   void cancel(JobId id);
+  // The same for one of its choices.
+  void cancel(JobId id, int choice);
 
   // The next step, or nothing if there is no work until another call changes the state.
   std::optional<Forward> schedule();

@@ -16,12 +16,29 @@ using StepId = std::uint64_t;
 // The next step is sent before this one's tokens are known, so the device never waits for the host.
 inline constexpr int kMaxStepsInFlight = 2;
 
+struct TokenBias {
+  TokenId token = 0;
+  float bias = 0;
+
+  bool operator==(const TokenBias&) const = default;
+};
+
+// The most entries of SamplingParams::logit_bias.
+inline constexpr int kMaxLogitBiases = 1024;
+
+// A logit gets its bias, then the repetition penalty, and then the other two. The temperature,
+// min_p, top_k and top_p follow. Log-probabilities are those of the logits before all this.
 struct SamplingParams {
   float temperature = 1;  // 0 is greedy.
   int top_k = 0;          // 0 keeps all.
   float top_p = 1;
   std::uint64_t seed = 0;
   int top_logprobs = 0;
+  float min_p = 0;               // Drops tokens less likely than this share of the likeliest.
+  float presence_penalty = 0;    // Subtracted for a token that is in the output.
+  float frequency_penalty = 0;   // Subtracted for each time that it is.
+  float repetition_penalty = 1;  // Above 0. For a token that is in the prompt or the output.
+  std::vector<TokenBias> logit_bias{};  // Finite, and each token at most once.
 
   bool operator==(const SamplingParams&) const = default;
 };

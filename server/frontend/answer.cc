@@ -16,7 +16,7 @@ bool Answer::on_output(JobOutput output) {
   if (!sink_) return false;
   ++completion_tokens_;
   Delta delta{.text = text_of(output)};
-  delta.tokens.push_back(std::move(output.token));
+  delta.tokens.push_back(*std::move(output.token));
   const std::optional<FinishReason> reason = stops_.stopped() ? FinishReason::kStop : output.finish;
   if (reason) delta.finish = Finish{*reason, prompt_tokens_, completion_tokens_};
   sink_->on_delta(std::move(delta));
@@ -31,7 +31,7 @@ void Answer::on_abort(const std::string& cause) {
 std::string Answer::text_of(const JobOutput& output) {
   if (!decoder_) return {};
   const bool is_stop_token = output.finish == FinishReason::kStop;
-  std::string text = is_stop_token ? "" : stops_.push(decoder_->push(output.token.chosen.token));
+  std::string text = is_stop_token ? "" : stops_.push(decoder_->push(output.token->chosen.token));
   if (output.finish) {
     text += stops_.push(decoder_->finish());
     text += stops_.finish();

@@ -42,7 +42,7 @@ class Rig {
     if (in_flight_.empty()) return false;
     for (const JobOutput& output : scheduler.complete(in_flight_.front().result)) {
       EXPECT_FALSE(finishes.contains(output.job));
-      answers[output.job].push_back(output.token.chosen.token);
+      answers[output.job].push_back(output.token->chosen.token);
       if (output.finish) finishes[output.job] = *output.finish;
     }
     in_flight_.pop_front();
