@@ -59,8 +59,13 @@ need_python_group() {
   mark_installed "$venv" "$1"
 }
 
+# Debian 12's default Boost, 1.74, is too old for the coroutines that the HTTP server uses.
+boost_package() {
+  if grep -q '^12\.' /etc/debian_version; then echo libboost1.81-dev; else echo libboost-dev; fi
+}
+
 need_build_tools() {
-  need_packages ca-certificates ccache cmake g++ ninja-build pkg-config \
+  need_packages ca-certificates ccache cmake g++ ninja-build pkg-config "$(boost_package)" \
     libcli11-dev libcurl4-openssl-dev libfmt-dev libgrpc++-dev libhwy-dev libpcre2-dev \
     libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev \
     protobuf-compiler protobuf-compiler-grpc
