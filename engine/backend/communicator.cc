@@ -16,12 +16,24 @@ class SoleRank final : public Communicator {
   void enqueue_all_reduce(const Matrix& /*rows*/, Stream& /*stream*/) override {}
   void enqueue_reduce_scatter(const Matrix& /*rows*/, Stream& /*stream*/) override {}
   void enqueue_all_gather(std::span<const Matrix> /*parts*/, Stream& /*stream*/) override {}
+  void enqueue_broadcast(std::span<const Rooted> /*parts*/, Stream& /*stream*/) override {}
+  void enqueue_reduce(std::span<const Rooted> /*parts*/, Stream& /*stream*/) override {}
 };
 
 void check_rows(const Checker& checker, const Matrix& rows, int shares) {
   checker.matrix("rows", rows, rows.dtype, rows.rows, rows.cols);
   checker.that(rows.contiguous(), "the rows are not contiguous");
   checker.that(rows.rows % shares == 0, "the rows are not a multiple of the ranks");
+}
+
+std::vector<Rooted> filled_parts(const Checker& checker, std::span<const Rooted> parts, int ranks) {
+  std::vector<Rooted> filled;
+  for (const Rooted& part : parts) {
+    checker.within("the root", part.root, 0, ranks - 1);
+    check_rows(checker, part.rows, 1);
+    if (part.rows.bytes() > 0) filled.push_back(part);
+  }
+  return filled;
 }
 
 }  // namespace
@@ -52,6 +64,18 @@ void Communicator::all_gather(std::span<const Matrix> parts, Stream& stream) {
     if (rows.bytes() > 0) filled.push_back(rows);
   }
   if (!filled.empty()) enqueue_all_gather(filled, stream);
+}
+
+void Communicator::broadcast(std::span<const Rooted> parts, Stream& stream) {
+  const std::vector<Rooted> filled = filled_parts(Checker("broadcast"), parts, size_);
+  if (!filled.empty()) enqueue_broadcast(filled, stream);
+}
+
+void Communicator::reduce(std::span<const Rooted> parts, Stream& stream) {
+  const Checker checker("reduce");
+  for (const Rooted& part : parts) checker.floats("rows", part.rows);
+  const std::vector<Rooted> filled = filled_parts(checker, parts, size_);
+  if (!filled.empty()) enqueue_reduce(filled, stream);
 }
 
 std::unique_ptr<Communicator> Device::join(const GroupOptions& options) {

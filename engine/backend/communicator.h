@@ -20,6 +20,12 @@ struct GroupOptions {
   double modelled_link_bytes_per_second = 0;
 };
 
+// Rows that one rank sends to all, or whose sum one rank gets.
+struct Rooted {
+  Matrix rows;
+  int root = 0;
+};
+
 // All ranks enqueue the same collectives in the same order, on contiguous rows. Two collectives of
 // a group must not run at once: use one stream, or order them by events. A collective waits
 // for a lost rank forever; it is the front-end that notices, and ends the process.
@@ -41,6 +47,12 @@ class Communicator {
   void all_gather(std::span<const Matrix> parts, Stream& stream);
   void all_gather(const Matrix& rows, Stream& stream) { all_gather({&rows, 1}, stream); }
 
+  // The next two take shares of any sizes, and run all parts in one launch.
+  // Every rank gets the root's rows.
+  void broadcast(std::span<const Rooted> parts, Stream& stream);
+  // The root's rows become their sum over the ranks. The other ranks' become undefined.
+  void reduce(std::span<const Rooted> parts, Stream& stream);
+
  protected:
   explicit Communicator(const GroupOptions& options) : rank_(options.rank), size_(options.size) {}
 
@@ -48,6 +60,8 @@ class Communicator {
   virtual void enqueue_all_reduce(const Matrix& rows, Stream& stream) = 0;
   virtual void enqueue_reduce_scatter(const Matrix& rows, Stream& stream) = 0;
   virtual void enqueue_all_gather(std::span<const Matrix> parts, Stream& stream) = 0;
+  virtual void enqueue_broadcast(std::span<const Rooted> parts, Stream& stream) = 0;
+  virtual void enqueue_reduce(std::span<const Rooted> parts, Stream& stream) = 0;
 
   int rank_;
   int size_;

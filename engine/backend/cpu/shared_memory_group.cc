@@ -53,11 +53,11 @@ class SharedMemoryGroup final : public Communicator {
 
  private:
   void enqueue_all_reduce(const Matrix& rows, Stream& stream) override {
-    static_cast<CpuStream&>(stream).submit([this, rows] { reduce(rows, rows); });
+    static_cast<CpuStream&>(stream).submit([this, rows] { sum(rows, rows); });
   }
 
   void enqueue_reduce_scatter(const Matrix& rows, Stream& stream) override {
-    static_cast<CpuStream&>(stream).submit([this, rows] { reduce(rows, own_share(rows)); });
+    static_cast<CpuStream&>(stream).submit([this, rows] { sum(rows, own_share(rows)); });
   }
 
   void enqueue_all_gather(std::span<const Matrix> parts, Stream& stream) override {
@@ -66,8 +66,21 @@ class SharedMemoryGroup final : public Communicator {
     }
   }
 
+  void enqueue_broadcast(std::span<const Rooted> parts, Stream& stream) override {
+    for (const Rooted& part : parts) {
+      static_cast<CpuStream&>(stream).submit([this, part] { spread(part); });
+    }
+  }
+
+  void enqueue_reduce(std::span<const Rooted> parts, Stream& stream) override {
+    for (const auto& [rows, root] : parts) {
+      const Matrix wanted = root == rank() ? rows : rows.slice_rows({});
+      static_cast<CpuStream&>(stream).submit([this, rows, wanted] { sum(rows, wanted); });
+    }
+  }
+
   // Offers all of `rows`, and sums those of them that are `wanted`.
-  void reduce(const Matrix& rows, const Matrix& wanted) {
+  void sum(const Matrix& rows, const Matrix& wanted) {
     const int element = size_of(rows.dtype);
     for (std::size_t done = 0; done < rows.bytes(); done += kPieceBytes) {
       std::byte* const first = rows.row(0) + done;
@@ -92,6 +105,15 @@ class SharedMemoryGroup final : public Communicator {
     }
   }
 
+  void spread(const Rooted& part) {
+    for (std::size_t done = 0; done < part.rows.bytes(); done += kPieceBytes) {
+      std::byte* const first = part.rows.row(0) + done;
+      const std::size_t bytes = std::min(kPieceBytes, part.rows.bytes() - done);
+      publish(first, part.root == rank() ? bytes : 0);
+      if (part.root != rank()) std::memcpy(first, piece(part.root), bytes);
+    }
+  }
+
   // Returns once every rank's piece can be read. Rounds alternate between two sets of pieces, so
   // one barrier is enough: no rank is two rounds ahead of another.
   void publish(const std::byte* data, std::size_t bytes) {
@@ -104,16 +126,16 @@ class SharedMemoryGroup final : public Communicator {
     constexpr int kRun = 1024;
     const Matrix pieces{piece(0), out.dtype, size(), out.cols,
                         static_cast<std::int64_t>(kPieceBytes) / size_of(out.dtype)};
-    std::array<float, kRun> sum{};
+    std::array<float, kRun> total{};
     std::array<float, kRun> term{};
     for (int begin = cols.begin; begin < cols.end; begin += kRun) {
       const Range run{begin, std::min(begin + kRun, cols.end)};
-      load_row(pieces.slice_cols(run), 0, sum.data());
+      load_row(pieces.slice_cols(run), 0, total.data());
       for (int peer = 1; peer < size(); ++peer) {
         load_row(pieces.slice_cols(run), peer, term.data());
-        for (int i = 0; i < kRun; ++i) sum[i] += term[i];
+        for (int i = 0; i < kRun; ++i) total[i] += term[i];
       }
-      store_row(sum.data(), out.slice_cols(run), 0);
+      store_row(total.data(), out.slice_cols(run), 0);
     }
   }
 

@@ -7,8 +7,9 @@
 
 namespace weft::cuda {
 
-// Each collective holds options.max_sms SMs for 8 us plus the time that a ring takes to send its
-// bytes over options.modelled_link_bytes_per_second, and reads and writes its buffers meanwhile.
+// Each collective, of however many parts, holds options.max_sms SMs for 8 us plus the time that a
+// ring takes to send its bytes over options.modelled_link_bytes_per_second, and reads and writes
+// its buffers meanwhile.
 std::unique_ptr<Communicator> make_modelled_group(const GroupOptions& options);
 
 }  // namespace weft::cuda

@@ -22,6 +22,13 @@ ncclDataType_t nccl_type(DType dtype) {
   return dtype == DType::kF16 ? ncclFloat16 : ncclFloat32;
 }
 
+template <typename Part, typename Call>
+void in_one_launch(std::string_view what, std::span<const Part> parts, Call call) {
+  ensure_nccl(ncclGroupStart(), what);
+  for (const Part& part : parts) ensure_nccl(call(part), what);
+  ensure_nccl(ncclGroupEnd(), what);
+}
+
 class NcclGroup final : public Communicator {
  public:
   explicit NcclGroup(const GroupOptions& options) : Communicator(options) {
@@ -58,15 +65,27 @@ class NcclGroup final : public Communicator {
   }
 
   void enqueue_all_gather(std::span<const Matrix> parts, Stream& stream) override {
-    constexpr std::string_view kWhat = "in an all-gather";
-    ensure_nccl(ncclGroupStart(), kWhat);
-    for (const Matrix& rows : parts) {
+    in_one_launch("in an all-gather", parts, [&](const Matrix& rows) {
       const Matrix own = own_share(rows);
-      ensure_nccl(ncclAllGather(own.data, rows.data, own.bytes(), ncclUint8, comm_for(stream),
-                                handle_of(stream)),
-                  kWhat);
-    }
-    ensure_nccl(ncclGroupEnd(), kWhat);
+      return ncclAllGather(own.data, rows.data, own.bytes(), ncclUint8, comm_for(stream),
+                           handle_of(stream));
+    });
+  }
+
+  void enqueue_broadcast(std::span<const Rooted> parts, Stream& stream) override {
+    in_one_launch("in a broadcast", parts, [&](const Rooted& part) {
+      return ncclBroadcast(part.rows.data, part.rows.data, part.rows.bytes(), ncclUint8, part.root,
+                           comm_for(stream), handle_of(stream));
+    });
+  }
+
+  void enqueue_reduce(std::span<const Rooted> parts, Stream& stream) override {
+    in_one_launch("in a reduce", parts, [&](const Rooted& part) {
+      const Matrix& rows = part.rows;
+      return ncclReduce(rows.data, rows.data, rows.bytes() / size_of(rows.dtype),
+                        nccl_type(rows.dtype), ncclSum, part.root, comm_for(stream),
+                        handle_of(stream));
+    });
   }
 
   static cudaStream_t handle_of(Stream& stream) {

@@ -73,6 +73,51 @@ TEST_P(Collectives, AllGatherFillsInTheOtherRanksRows) {
   for (const auto& values : gathered) EXPECT_TRUE(values == expected);
 }
 
+// Rank r is the root of r rows, so rank 0's part is empty.
+std::vector<Rooted> growing_parts(std::vector<float>& values, int ranks, int columns) {
+  const Matrix all = Matrix::dense(values.data(), DType::kF32, ranks * ranks, columns);
+  std::vector<Rooted> parts(ranks);
+  for (int root = 0; root < ranks; ++root) {
+    parts[root] = {all.slice_rows({root * ranks, root * ranks + root}), root};
+  }
+  return parts;
+}
+
+TEST_P(Collectives, BroadcastSpreadsEachRootsRows) {
+  const int ranks = GetParam();
+  const auto results = in_group([&](Communicator& group, Stream& stream) {
+    std::vector<float> values(ranks * ranks * kColumns);
+    for (int i = 0; i < std::ssize(values); ++i) values[i] = value_at(group.rank(), i);
+    group.broadcast(growing_parts(values, ranks, kColumns), stream);
+    stream.synchronize();
+    return values;
+  });
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (int i = 0; i < std::ssize(results[rank]); ++i) {
+      const auto [root, row] = std::div(i / kColumns, ranks);
+      if (results[rank][i] != value_at(row < root ? root : rank, i)) FAIL() << rank << ", " << i;
+    }
+  }
+}
+
+TEST_P(Collectives, ReduceSumsEachPartAtItsRoot) {
+  const int ranks = GetParam();
+  const auto results = in_group([&](Communicator& group, Stream& stream) {
+    std::vector<float> values(ranks * ranks * kColumns);
+    for (int i = 0; i < std::ssize(values); ++i) values[i] = value_at(group.rank(), i);
+    group.reduce(growing_parts(values, ranks, kColumns), stream);
+    stream.synchronize();
+    return values;
+  });
+  for (int root = 0; root < ranks; ++root) {
+    for (int i = root * ranks * kColumns; i < (root * ranks + root) * kColumns; ++i) {
+      float expected = 0;
+      for (int rank = 0; rank < ranks; ++rank) expected += value_at(rank, i);
+      ASSERT_EQ(results[root][i], expected) << root << ", " << i;
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Ranks, Collectives, testing::Values(1, 2, 3, 5));
 
 TEST(Group, RefusesWhatItCannotDo) {
@@ -84,6 +129,12 @@ TEST(Group, RefusesWhatItCannotDo) {
   const auto stream = device->make_stream(StreamRole::kCollective);
   EXPECT_THAT(error_of([&] { device->join({})->all_reduce(column, *stream); }),
               HasSubstr("not contiguous"));
+  const Rooted strayed[] = {{Matrix::dense(values, DType::kF32, 1, 4), 1}};
+  EXPECT_THAT(error_of([&] { device->join({})->broadcast(strayed, *stream); }),
+              HasSubstr("broadcast: the root is 1"));
+  const Rooted bytes[] = {{Matrix::dense(values, DType::kI8, 1, 4)}};
+  EXPECT_THAT(error_of([&] { device->join({})->reduce(bytes, *stream); }),
+              HasSubstr("not a float type"));
 }
 
 }  // namespace

@@ -105,6 +105,8 @@ class LingeringLink final : public Communicator {
   }
   void enqueue_reduce_scatter(const Matrix& /*rows*/, Stream& /*stream*/) override {}
   void enqueue_all_gather(std::span<const Matrix> /*parts*/, Stream& /*stream*/) override {}
+  void enqueue_broadcast(std::span<const Rooted> /*parts*/, Stream& /*stream*/) override {}
+  void enqueue_reduce(std::span<const Rooted> /*parts*/, Stream& /*stream*/) override {}
 
   Meeting* meeting_;
 };
