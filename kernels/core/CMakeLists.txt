@@ -9,4 +9,5 @@ weft_library(kernels_core
     norm.cc
     rotary.cc
     sampling.cc
+    transpose.cc
   PRIVATE fmt::fmt)

@@ -24,7 +24,7 @@ struct Activate {
   Activation function = Activation::kIdentity;
   Matrix x;     // [M, width]
   Matrix up{};  // Optional [M, width]: the other half of a gated MLP.
-  Rows out;     // [M, width], of x's dtype or int8. Width 0 still writes the scales, as 0.
+  Rows out;     // [M, width], of x's dtype or 8 bits. Width 0 still writes the scales, as 0.
 };
 
 void check(const Activate& op);

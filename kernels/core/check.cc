@@ -18,7 +18,7 @@ void Checker::within(std::string_view name, std::int64_t value, std::int64_t low
 
 void Checker::floats(std::string_view name, const Matrix& matrix) const {
   if (!is_float(matrix.dtype)) {
-    fail(fmt::format("{} is {}, not a float type", name, name_of(matrix.dtype)));
+    fail(fmt::format("{} is {}, not a float type of 16 or 32 bits", name, name_of(matrix.dtype)));
   }
   this->matrix(name, matrix, matrix.dtype, matrix.rows, matrix.cols);
 }
@@ -44,9 +44,9 @@ void Checker::optional(std::string_view name, const Matrix& matrix, DType dtype,
 }
 
 void Checker::rows(std::string_view name, const Rows& view, DType dtype, int rows, int cols) const {
-  matrix(name, view.values, view.quantized() ? DType::kI8 : dtype, rows, cols);
+  matrix(name, view.values, view.quantized() ? view.values.dtype : dtype, rows, cols);
   if (view.quantized() && view.scales == nullptr && rows > 0) {
-    fail(fmt::format("{} is int8 but has no scales", name));
+    fail(fmt::format("{} is {} but has no scales", name, name_of(view.values.dtype)));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 namespace weft {
 namespace {
@@ -21,6 +22,35 @@ std::uint16_t narrow_bf16(float value) {
 std::int8_t narrow_i8(float value) {
   if (std::isnan(value)) return 0;
   return static_cast<std::int8_t>(std::clamp(std::nearbyint(value), -128.0F, 127.0F));
+}
+
+// e4m3 has an exponent bias of 7, against float32's 127, and 20 bits less of mantissa.
+constexpr std::uint32_t kF8Rebias = (127 - 7) << 3;
+constexpr int kF8DroppedBits = 20;
+constexpr std::uint8_t kF8Sign = 0x80;
+constexpr std::uint8_t kF8NaN = 0x7F;
+constexpr float kF8SubnormalStep = 0x1p-9F;
+constexpr int kF8Subnormals = 8;
+
+float widen_f8(std::uint8_t bits) {
+  const std::uint32_t magnitude = bits & ~kF8Sign;
+  if (magnitude == kF8NaN) return std::numeric_limits<float>::quiet_NaN();
+  const float value = magnitude < kF8Subnormals
+                          ? static_cast<float>(magnitude) * kF8SubnormalStep
+                          : std::bit_cast<float>((magnitude + kF8Rebias) << kF8DroppedBits);
+  return (bits & kF8Sign) != 0 ? -value : value;
+}
+
+std::uint8_t narrow_f8(float value) {
+  if (std::isnan(value)) return kF8NaN;
+  const std::uint8_t sign = std::signbit(value) ? kF8Sign : 0;
+  const float magnitude = std::min(std::abs(value), quantized_peak(DType::kF8));
+  if (magnitude < kF8Subnormals * kF8SubnormalStep) {
+    return sign | static_cast<std::uint8_t>(std::nearbyint(magnitude / kF8SubnormalStep));
+  }
+  const auto bits = std::bit_cast<std::uint32_t>(magnitude);
+  const std::uint32_t rounded = bits + 0x7FFFF + ((bits >> kF8DroppedBits) & 1);
+  return sign | ((rounded >> kF8DroppedBits) - kF8Rebias);
 }
 
 template <typename T, typename Widen>
@@ -43,7 +73,7 @@ void narrow_all(std::span<const float> from, void* to, Narrow narrow) {
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::string_view kNames[] = {"float32", "float16", "bfloat16", "int8"};
+  constexpr std::string_view kNames[] = {"float32", "float16", "bfloat16", "int8", "float8_e4m3"};
   return kNames[static_cast<int>(dtype)];
 }
 
@@ -58,6 +88,8 @@ void to_floats(DType dtype, const void* from, std::span<float> to) {
       return widen_all<std::uint16_t>(from, to, widen_bf16);
     case DType::kI8:
       return widen_all<std::int8_t>(from, to, cast);
+    case DType::kF8:
+      return widen_all<std::uint8_t>(from, to, widen_f8);
   }
 }
 
@@ -71,6 +103,8 @@ void from_floats(std::span<const float> from, DType dtype, void* to) {
       return narrow_all(from, to, narrow_bf16);
     case DType::kI8:
       return narrow_all(from, to, narrow_i8);
+    case DType::kF8:
+      return narrow_all(from, to, narrow_f8);
   }
 }
 

@@ -18,7 +18,7 @@ void check(const Gemm& op) {
   const bool keeps_dtype = !op.x.quantized() && op.out.dtype != DType::kF32;
   checker.matrix("out", op.out, keeps_dtype ? x.dtype : op.out.dtype, x.rows, n);
   checker.optional("bias", op.bias, op.out.dtype, 1, n);
-  checker.that(!op.x.quantized() || x.cols <= kMaxInt8Depth,
+  checker.that(x.dtype != DType::kI8 || x.cols <= kMaxInt8Depth,
                "int8 rows of 131072 columns or more could overflow their int32 sums");
   checker.that(op.sm_budget >= 0, "sm_budget is negative; 0 stands for all SMs");
 }

@@ -1,23 +1,27 @@
 // The matrix product of a linear layer.
 #pragma once
 
+#include "weft/kernels/core/gemm_engine.h"
 #include "weft/kernels/core/matrix.h"
 
 namespace weft {
 
-// out = x * transpose(w) + bias, summed in float32, or exactly in int32 and then scaled.
-// With K = 0 (an empty shard) it writes the bias, or zeros.
+// out = x * transpose(w) + bias, summed in float32, or for int8 exactly in int32. Sums of 8-bit
+// operands are then scaled. With K = 0 (an empty shard) it writes the bias, or zeros.
 struct Gemm {
   Rows x;  // [M, K]
   // [N, K], of x's dtype. Kernels fetch weights early, so work that is still in flight on the
-  // stream must not write them.
+  // stream must not write them, unless it is a Transpose.
   Rows w;
   Matrix bias{};  // Optional [1, N], of out's dtype.
-  Matrix out;     // [M, N]. Any float dtype for int8 operands; else theirs, or float32.
-  // The most SMs to occupy, leaving the rest to a collective; 0 is all. It binds the int8 kernel
+  Matrix out;     // [M, N]. Any float dtype for 8-bit operands; else theirs, or float32.
+  // The most SMs to occupy, leaving the rest to a collective; 0 is all. It binds our own kernel
   // for many rows, is a hint to cuBLASLt, and does not concern the brief blocks that multiply few
   // rows.
   int sm_budget = 0;
+  // Concerns many rows on a GPU. Few rows, and operands that the engine cannot take, go to another
+  // kernel.
+  GemmEngine engine = GemmEngine::kAuto;
 };
 
 void check(const Gemm& op);

@@ -56,15 +56,17 @@ struct Matrix {
 };
 
 // Rows that may be quantized: activations with a scale per token, or weights with one per output
-// channel. For int8, element (r, c) stands for values[r][c] * scales[r]; floats have no scales.
+// channel. For int8 and FP8, element (r, c) stands for values[r][c] * scales[r]; wider floats have
+// no scales.
 //
-// An operator that writes int8 rows quantizes its float32 result y without rounding it first:
-// scale = max|y| / 127 and value = round_half_even(y / scale). A row of zeros gets scale 0.
+// An operator that writes 8-bit rows quantizes its float32 result y without rounding it first:
+// scale = max|y| / 127 for int8 or max|y| / 448 for FP8, and the value is the one nearest to
+// y / scale, the even one in a tie. A row of zeros gets scale 0.
 struct Rows {
   Matrix values;
   float* scales = nullptr;
 
-  bool quantized() const { return values.dtype == DType::kI8; }
+  bool quantized() const { return !is_float(values.dtype); }
   Rows slice(Range range) const {
     return {values.slice_rows(range), scales != nullptr ? scales + range.begin : nullptr};
   }

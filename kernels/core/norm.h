@@ -27,7 +27,7 @@ inline constexpr int kMaxNormOutputs = 2;
 struct AddNorm {
   struct Output {
     Norm norm;
-    Rows rows;  // [M, width], of the branch's dtype or int8.
+    Rows rows;  // [M, width], of the branch's dtype, int8 or FP8.
   };
 
   Matrix branch;  // [M, width]

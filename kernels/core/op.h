@@ -10,10 +10,11 @@
 #include "weft/kernels/core/lookup.h"
 #include "weft/kernels/core/norm.h"
 #include "weft/kernels/core/sampling.h"
+#include "weft/kernels/core/transpose.h"
 
 namespace weft {
 
 using Op = std::variant<Activate, AddNorm, Attention, Embed, GatherRows, Gemm, RotateAndCache,
-                        SampleTokens>;
+                        SampleTokens, Transpose>;
 
 }  // namespace weft

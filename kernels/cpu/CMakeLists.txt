@@ -10,5 +10,6 @@ weft_library(kernels_cpu
     row_io.cc
     sampling.cc
     thread_pool.cc
+    transpose.cc
   PUBLIC weft::kernels_core Threads::Threads
   PRIVATE hwy::hwy)

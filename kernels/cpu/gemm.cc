@@ -29,6 +29,22 @@ constexpr int kTileCols = HWY_MAX_BYTES >= 64 ? 6 : 3;
 constexpr int kTaskRows = 64;
 constexpr int kTaskCols = 48;
 
+using Float8 = std::uint8_t;  // Highway has no such type, so its bits stand in.
+
+// The bits of e4m3, moved to their places in a float16, are 1/256 of its value, subnormals too.
+template <typename Floats>
+HWY_INLINE hn::Vec<Floats> widen_f8(Floats floats, hn::Vec<hn::Rebind<Float8, Floats>> bytes) {
+  const hn::Rebind<std::uint16_t, Floats> words;
+  const auto bits = hn::PromoteTo(words, bytes);
+  const auto sign = hn::ShiftLeft<8>(hn::And(bits, hn::Set(words, 0x80)));
+  const auto magnitude = hn::ShiftLeft<7>(hn::And(bits, hn::Set(words, 0x7F)));
+  // Only NaN, all ones, carries into the exponent's highest bit.
+  const auto nan = hn::And(hn::Add(magnitude, hn::Set(words, 0x80)), hn::Set(words, 0x4000));
+  const auto halves =
+      hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), hn::Or(hn::Or(sign, magnitude), nan));
+  return hn::Mul(hn::PromoteTo(floats, halves), hn::Set(floats, 256));
+}
+
 // How stored values are multiplied: floats as float32; int8 as int16, summed in pairs into int32.
 template <typename Stored>
 struct Arithmetic {
@@ -44,6 +60,8 @@ struct Arithmetic {
     const auto stored = hn::LoadU(hn::Rebind<Stored, WideTag>(), from);
     if constexpr (std::is_same_v<Stored, Wide>) {
       return stored;
+    } else if constexpr (std::is_same_v<Stored, Float8>) {
+      return widen_f8(WideTag(), stored);
     } else {
       return hn::PromoteTo(WideTag(), stored);
     }
@@ -67,7 +85,7 @@ struct Arithmetic {
   }
 };
 
-// Adds the bias to the sums of one row, scaled if they are of int8 values, and stores them.
+// Adds the bias to the sums of one row, scaled if they are of 8-bit values, and stores them.
 void finish_row(const Gemm& op, int row, Range cols, float* sums) {
   if (op.x.quantized()) {
     for (int c = 0; c < cols.size(); ++c) {
@@ -217,6 +235,8 @@ void gemm(const Gemm& op, ThreadPool& pool) {
       return Product<hwy::bfloat16_t>(op).run(pool);
     case DType::kI8:
       return Product<std::int8_t>(op).run(pool);
+    case DType::kF8:
+      return Product<Float8>(op).run(pool);
   }
 }
 

@@ -15,5 +15,6 @@ void run(const GatherRows& op, ThreadPool& pool);
 void run(const Gemm& op, ThreadPool& pool);
 void run(const RotateAndCache& op, ThreadPool& pool);
 void run(const SampleTokens& op, ThreadPool& pool);
+void run(const Transpose& op, ThreadPool& pool);
 
 }  // namespace weft::cpu

@@ -73,7 +73,7 @@ int narrow(const float* from, int count, DType dtype, std::byte* to) {
 }
 
 // Returns the scale.
-float quantize(const float* from, int count, std::int8_t* to) {
+float quantize(const float* from, int count, DType dtype, std::byte* to) {
   const Floats floats;
   const int whole = whole_vectors(count);
   auto peaks = hn::Zero(floats);
@@ -83,15 +83,17 @@ float quantize(const float* from, int count, std::int8_t* to) {
   float peak = hn::GetLane(hn::MaxOfLanes(floats, peaks));
   for (int i = whole; i < count; ++i) peak = std::max(peak, std::abs(from[i]));
 
-  const float scale = peak / 127;
+  const float scale = peak / quantized_peak(dtype);
   const float divisor = scale > 0 ? scale : 1;
-  for (int i = 0; i < whole; i += lanes()) {
+  const int done = dtype == DType::kI8 ? whole : 0;
+  for (int i = 0; i < done; i += lanes()) {
     const auto steps = hn::Div(hn::LoadU(floats, from + i), hn::Set(floats, divisor));
-    hn::StoreU(hn::DemoteTo(As<std::int8_t>(), hn::NearestInt(steps)), As<std::int8_t>(), to + i);
+    hn::StoreU(hn::DemoteTo(As<std::int8_t>(), hn::NearestInt(steps)), As<std::int8_t>(),
+               reinterpret_cast<std::int8_t*>(to) + i);
   }
-  for (int i = whole; i < count; ++i) {
+  for (int i = done; i < count; ++i) {
     const float steps = from[i] / divisor;
-    from_floats({&steps, 1}, DType::kI8, to + i);
+    from_floats({&steps, 1}, dtype, to + i);
   }
   return scale;
 }
@@ -129,8 +131,8 @@ void store_row(const float* from, const Matrix& to, int row) {
 
 void store_row(const float* from, const Rows& to, int row) {
   if (!to.quantized()) return store_row(from, to.values, row);
-  auto* values = reinterpret_cast<std::int8_t*>(to.values.row(row));
-  to.scales[row] = HWY_DYNAMIC_DISPATCH(quantize)(from, to.values.cols, values);
+  const Matrix& values = to.values;
+  to.scales[row] = HWY_DYNAMIC_DISPATCH(quantize)(from, values.cols, values.dtype, values.row(row));
 }
 
 }  // namespace weft::cpu

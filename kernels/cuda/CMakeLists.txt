@@ -11,6 +11,7 @@ weft_library(kernels_cuda
     rotary.cu
     row_layout.cc
     sampling.cu
+    transpose.cu
   PUBLIC weft::kernels_core CUDA::cudart_static CUDA::cublasLt
   PRIVATE CUTLASS::headers fmt::fmt)
 target_compile_options(weft_kernels_cuda PRIVATE

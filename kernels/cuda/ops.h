@@ -16,5 +16,6 @@ void run(const GatherRows& op, Launcher& launcher);
 void run(const Gemm& op, Launcher& launcher);
 void run(const RotateAndCache& op, Launcher& launcher);
 void run(const SampleTokens& op, Launcher& launcher);
+void run(const Transpose& op, Launcher& launcher);
 
 }  // namespace weft::cuda

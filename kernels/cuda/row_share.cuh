@@ -10,19 +10,32 @@
 
 namespace weft::cuda {
 
-// round_half_even(value / scale), for quotients that fit int8, without a division or a conversion:
-// both run at an eighth of the rate of a multiply-add or less.
-__device__ inline uint2 quantize(const Floats& floats, float scale, float inverse) {
-  constexpr float kUnitInLastPlace = 0x1.8p23F;  // Adding it leaves the integer in the low bits.
-  const Floats shifted = map(
+// value / scale without a division, which runs at an eighth of the rate of a multiply-add or less.
+// One Newton step makes the quotient exact enough for ties to fall as a division's do.
+__device__ inline Floats divide(const Floats& floats, float scale, float inverse) {
+  return map(
       [=](float value) {
-        // One Newton step makes the quotient exact enough for ties to fall as a division's do.
         const float rough = value * inverse;
-        return fmaf(fmaf(-rough, scale, value), inverse, rough) + kUnitInLastPlace;
+        return fmaf(fmaf(-rough, scale, value), inverse, rough);
       },
       floats);
+}
+
+// Rounds values that fit int8 to the nearest even one, without a conversion, which is as slow.
+__device__ inline uint2 to_int8(const Floats& floats) {
+  constexpr float kUnitInLastPlace = 0x1.8p23F;  // Adding it leaves the integer in the low bits.
+  const auto bits = [&](int i) { return __float_as_uint(floats[i] + kUnitInLastPlace); };
+  const auto two = [&](int i) { return __byte_perm(bits(i), bits(i + 1), 0x40); };
+  return {__byte_perm(two(0), two(2), 0x5410), __byte_perm(two(4), two(6), 0x5410)};
+}
+
+__device__ inline uint2 to_fp8(const Floats& floats) {
   const auto two = [&](int i) {
-    return __byte_perm(__float_as_uint(shifted[i]), __float_as_uint(shifted[i + 1]), 0x40);
+    std::uint16_t pair = 0;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;"
+        : "=h"(pair)
+        : "f"(floats[i + 1]), "f"(floats[i]));
+    return pair;
   };
   return {__byte_perm(two(0), two(2), 0x5410), __byte_perm(two(4), two(6), 0x5410)};
 }
@@ -63,15 +76,18 @@ class RowShare {
     });
   }
 
-  // Quantizes if the rows are int8.
+  // Quantizes if the rows are int8 or FP8.
   __device__ void store(const Values& values, const Rows& to, int row) {
-    if (to.values.dtype != DType::kI8) return store(pack(values), to.values, row);
+    const DType dtype = to.values.dtype;
+    if (is_float(dtype)) return store(pack(values), to.values, row);
     const auto widest = [](float peak, float value) { return fmaxf(peak, fabsf(value)); };
-    const float scale = reduce(values, widest, Max()) / 127;
+    const float scale = reduce(values, widest, Max()) / quantized_peak(dtype);
     const float inverse = scale >= FLT_MIN ? 1 / scale : 0;
     each([&](int i) {
       if (!holds(i)) return;
-      row_of<std::int8_t, uint2>(to.values, row)[index(i)] = quantize(values[i], scale, inverse);
+      const Floats steps = divide(values[i], scale, inverse);
+      row_of<std::byte, uint2>(to.values, row)[index(i)] =
+          dtype == DType::kF8 ? to_fp8(steps) : to_int8(steps);
     });
     if (RowTeam::thread() == 0) to.scales[row] = scale;
   }

@@ -16,7 +16,8 @@ void run_best_tiling(const Gemm& op, const Launcher& launcher) {
 
 void run(const Gemm& op, Launcher& launcher) {
   const Checker checker("gemm");
-  checker.that(op.x.values.dtype != DType::kF32, "CUDA multiplies int8, bfloat16 or float16 only");
+  checker.that(op.x.values.dtype != DType::kF32 && op.x.values.dtype != DType::kF8,
+               "CUDA multiplies int8, bfloat16 or float16 only");
   checker.aligned("x", op.x.values);
   checker.aligned("w", op.w.values);
   if (op.out.bytes() == 0) return;
