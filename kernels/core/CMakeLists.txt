@@ -3,6 +3,7 @@ weft_library(kernels_core
     activation.cc
     attention.cc
     check.cc
+    copy_blocks.cc
     dtype.cc
     gemm.cc
     lookup.cc

@@ -6,6 +6,7 @@
 
 #include "weft/kernels/core/activation.h"
 #include "weft/kernels/core/attention.h"
+#include "weft/kernels/core/copy_blocks.h"
 #include "weft/kernels/core/gemm.h"
 #include "weft/kernels/core/lookup.h"
 #include "weft/kernels/core/norm.h"
@@ -14,7 +15,7 @@
 
 namespace weft {
 
-using Op = std::variant<Activate, AddNorm, Attention, Embed, GatherRows, Gemm, RotateAndCache,
-                        SampleTokens, Transpose>;
+using Op = std::variant<Activate, AddNorm, Attention, CopyBlocks, Embed, GatherRows, Gemm,
+                        RotateAndCache, SampleTokens, Transpose, WriteRecords>;
 
 }  // namespace weft

@@ -99,6 +99,31 @@ WEFT_ANY_DEVICE inline const float* logit_address(const SampleTokens& op, int ro
          (token / width * op.rows + row) * op.logits.stride + token % width;
 }
 
+WEFT_ANY_DEVICE inline TokenRecord* records_of(const SlotRecords& all, int slot, int vocab) {
+  return all.records + std::int64_t{slot} * vocab;
+}
+
+WEFT_ANY_DEVICE inline float* biases_of(const SlotRecords& all, int slot) {
+  return all.biases + std::int64_t{slot} * kMaxBiases;
+}
+
+WEFT_ANY_DEVICE inline void write_entry(const WriteRecords& op, int slot, int index) {
+  const WriteRecords::Entry entry = op.entries[index];
+  records_of(op.out, slot, op.vocab)[entry.token] = entry.record;
+  if (entry.record.bias > 0) biases_of(op.out, slot)[entry.record.bias - 1] = entry.bias;
+}
+
+WEFT_ANY_DEVICE inline float penalized(float logit, TokenRecord record, const float* biases,
+                                       const Penalties& penalties) {
+  if (record.stops && penalties.masks_stops) return -INFINITY;
+  if (record.bias > 0) logit += biases[record.bias - 1];
+  if (record.in_prompt || record.count > 0) {
+    logit = logit > 0 ? logit / penalties.repetition : logit * penalties.repetition;
+  }
+  if (record.count > 0) logit -= penalties.presence + penalties.frequency * record.count;
+  return finite_logit(logit);
+}
+
 // A floor that keeps the fewest highest keys whose weights reach `target`, or 0 if none do.
 template <typename Row, typename KeyOf, typename WeightOf>
 WEFT_ANY_DEVICE auto select_floor(Row& row, KeyOf key_for, WeightOf weight_for,
@@ -132,6 +157,10 @@ WEFT_ANY_DEVICE int draw(Row& row, const SampleRow& settings, int vocab, float p
   std::uint32_t floor = ordered(-FLT_MAX);
   const auto raise_floor = [&](std::uint32_t cut) { floor = cut > floor ? cut : floor; };
 
+  if (settings.min_p > 0) {
+    const float cut = peak + settings.temperature * logf(fminf(settings.min_p, 1));
+    raise_floor(ordered(finite_logit(cut)));
+  }
   if (settings.top_k > 0 && settings.top_k < vocab) {
     raise_floor(select_floor(row, by_logit, [](float) { return 1U; }, settings.top_k));
   }
@@ -154,13 +183,42 @@ WEFT_ANY_DEVICE int draw(Row& row, const SampleRow& settings, int vocab, float p
   }));
 }
 
+WEFT_ANY_DEVICE inline bool uses_records(const SampleTokens& op, const SampleRow& settings) {
+  return settings.uses_records && op.records.records != nullptr;
+}
+
+// `best` is that of the raw logits, which this may change.
+template <typename Row>
+WEFT_ANY_DEVICE int choose(Row& row, const SampleTokens& op, const SampleRow& settings,
+                           TokenKey best) {
+  const bool recorded = uses_records(op, settings);
+  if (recorded) {
+    const TokenRecord* records = records_of(op.records, settings.slot, op.vocab);
+    const float* biases = biases_of(op.records, settings.slot);
+    row.replace([=, penalties = settings.penalties](int token, float logit) {
+      return penalized(logit, records[token], biases, penalties);
+    });
+  }
+  const bool masked = settings.mask >= 0 && op.masks != nullptr;
+  if (masked) {
+    const std::uint32_t* mask = op.masks + std::int64_t{settings.mask} * ceil_div(op.vocab, 32);
+    row.replace([=](int token, float logit) {
+      return (mask[token / 32] >> (token % 32) & 1) != 0 ? logit : -INFINITY;
+    });
+  }
+  if (recorded || masked) best = best_of(row);
+
+  const bool has_choice = settings.temperature > kGreedyTemperature && score_of(best) >= -FLT_MAX;
+  return has_choice ? draw(row, settings, op.vocab, score_of(best)) : token_of(best);
+}
+
 // Writes all that SampleTokens produces for row `index`.
 template <typename Row>
 WEFT_ANY_DEVICE void sample(Row& row, const SampleTokens& op, int index) {
-  const SampleRow settings = op.settings[index];
+  const SampleRow& settings = op.settings[index];
   ScoredToken* const out = op.out + std::int64_t{index} * (1 + op.max_top_logprobs);
 
-  TokenKey best = best_of(row);
+  const TokenKey best = best_of(row);
   const float peak = score_of(best);
   const float log_total = logf(row.sum([=](int, float logit) { return expf(logit - peak); }));
   const auto scored = [=](int token, float logit) {
@@ -177,19 +235,14 @@ WEFT_ANY_DEVICE void sample(Row& row, const SampleTokens& op, int index) {
         [=](int place, TokenKey key) { out[1 + place] = scored(token_of(key), score_of(key)); });
   }
 
-  if (settings.mask >= 0 && op.masks != nullptr) {
-    const std::uint32_t* mask = op.masks + std::int64_t{settings.mask} * ceil_div(op.vocab, 32);
-    row.replace([=](int token, float logit) {
-      return (mask[token / 32] >> (token % 32) & 1) != 0 ? logit : -INFINITY;
-    });
-    best = best_of(row);
-  }
-
-  const bool has_choice = settings.temperature > kGreedyTemperature && score_of(best) >= -FLT_MAX;
-  const int token = has_choice ? draw(row, settings, op.vocab, score_of(best)) : token_of(best);
-  if (row.leads()) {
-    op.last_tokens[settings.slot] = token;
-    out[0] = scored(token, finite_logit(*logit_address(op, index, token)));
+  const bool given = settings.given_token >= 0;
+  const int token = given ? settings.given_token : choose(row, op, settings, best);
+  if (!row.leads()) return;
+  out[0] = scored(token, finite_logit(*logit_address(op, index, token)));
+  if (given) return;
+  op.last_tokens[settings.slot] = token;
+  if (uses_records(op, settings)) {
+    records_of(op.records, settings.slot, op.vocab)[token].count_once();
   }
 }
 

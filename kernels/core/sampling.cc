@@ -17,6 +17,17 @@ void check(const SampleTokens& op) {
                "the shards of logits hold fewer than `vocab` tokens");
   checker.that(op.settings != nullptr && op.last_tokens != nullptr && op.out != nullptr,
                "settings, last_tokens or out is null");
+  checker.that((op.records.records == nullptr) == (op.records.biases == nullptr),
+               "records and biases come together");
+}
+
+void check(const WriteRecords& op) {
+  const Checker checker("WriteRecords");
+  checker.that(op.count >= 0, "count is negative");
+  checker.that(op.vocab > 0, "vocab must be positive");
+  if (op.count == 0) return;
+  checker.that(op.slots != nullptr && op.entries != nullptr, "slots or entries is null");
+  checker.that(op.out.records != nullptr && op.out.biases != nullptr, "records or biases is null");
 }
 
 }  // namespace weft

@@ -2,6 +2,7 @@ weft_library(kernels_cpu
   SOURCES
     activation.cc
     attention.cc
+    copy_blocks.cc
     gemm.cc
     lookup.cc
     norm.cc

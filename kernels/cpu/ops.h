@@ -10,11 +10,13 @@ namespace weft::cpu {
 void run(const Activate& op, ThreadPool& pool);
 void run(const AddNorm& op, ThreadPool& pool);
 void run(const Attention& op, ThreadPool& pool);
+void run(const CopyBlocks& op, ThreadPool& pool);
 void run(const Embed& op, ThreadPool& pool);
 void run(const GatherRows& op, ThreadPool& pool);
 void run(const Gemm& op, ThreadPool& pool);
 void run(const RotateAndCache& op, ThreadPool& pool);
 void run(const SampleTokens& op, ThreadPool& pool);
 void run(const Transpose& op, ThreadPool& pool);
+void run(const WriteRecords& op, ThreadPool& pool);
 
 }  // namespace weft::cpu

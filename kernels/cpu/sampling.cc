@@ -77,4 +77,12 @@ void run(const SampleTokens& op, ThreadPool& pool) {
   });
 }
 
+void run(const WriteRecords& op, ThreadPool& pool) {
+  pool.for_each(op.count, [&](int index) {
+    const auto [slot, entries] = op.slots[index];
+    std::fill_n(sampler::records_of(op.out, slot, op.vocab), op.vocab, TokenRecord{});
+    for (int i = entries.begin; i < entries.end; ++i) sampler::write_entry(op, slot, i);
+  });
+}
+
 }  // namespace weft::cpu

@@ -4,6 +4,7 @@ weft_library(kernels_cuda
     attention/attention.cu
     attention/decode.cu
     attention/prefill.cu
+    copy_blocks.cu
     launcher.cc
     link_stand_in.cu
     lookup.cu

@@ -11,11 +11,13 @@ namespace weft::cuda {
 void run(const Activate& op, Launcher& launcher);
 void run(const AddNorm& op, Launcher& launcher);
 void run(const Attention& op, Launcher& launcher);
+void run(const CopyBlocks& op, Launcher& launcher);
 void run(const Embed& op, Launcher& launcher);
 void run(const GatherRows& op, Launcher& launcher);
 void run(const Gemm& op, Launcher& launcher);
 void run(const RotateAndCache& op, Launcher& launcher);
 void run(const SampleTokens& op, Launcher& launcher);
 void run(const Transpose& op, Launcher& launcher);
+void run(const WriteRecords& op, Launcher& launcher);
 
 }  // namespace weft::cuda

@@ -157,7 +157,26 @@ __global__ __launch_bounds__(kSampleThreads, 2) void sample_tokens(const SampleT
   sampler::sample(row, op, RowTeam::row());
 }
 
+// A block takes one slot.
+__global__ void write_records(const WriteRecords op) {
+  admit_next_kernel();
+  await_previous_kernel();
+  const auto [slot, entries] = op.slots[blockIdx.x];
+  TokenRecord* const records = sampler::records_of(op.out, slot, op.vocab);
+  for (int token = threadIdx.x; token < op.vocab; token += blockDim.x) records[token] = {};
+  __syncthreads();
+  for (int i = entries.begin + threadIdx.x; i < entries.end; i += blockDim.x) {
+    sampler::write_entry(op, slot, i);
+  }
+}
+
 }  // namespace
+
+void run(const WriteRecords& op, Launcher& launcher) {
+  if (op.count == 0) return;
+  launch("launching WriteRecords", write_records,
+         {.blocks = dim3(op.count), .threads = kMaxBlockThreads}, launcher, op);
+}
 
 void run(const SampleTokens& op, Launcher& launcher) {
   if (op.rows == 0) return;

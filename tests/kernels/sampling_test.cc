@@ -11,6 +11,7 @@ namespace {
 
 using Logits = std::vector<float>;
 using Scored = std::vector<ScoredToken>;
+using Entries = std::vector<WriteRecords::Entry>;
 
 // Best first, ties by lowest id.
 std::vector<int> ranking(const Logits& logits) {
@@ -34,6 +35,11 @@ std::vector<double> distribution(const Logits& logits, const SampleRow& settings
   };
   const int kept = settings.top_k > 0 ? std::min<int>(settings.top_k, order.size()) : order.size();
   keep_down_to(logits[order[kept - 1]]);
+  const auto too_rare = [&](int token) {
+    return chances[token] < settings.min_p * chances[order[0]];
+  };
+  const int likely = static_cast<int>(std::ranges::find_if(order, too_rare) - order.begin());
+  keep_down_to(logits[order[std::min(kept, likely) - 1]]);
   double mass = 0;
   for (int place = 0; place < kept && settings.top_p < 1; ++place) {
     mass += chances[order[place]];
@@ -60,6 +66,7 @@ class SampleTokensTest : public RowOpTest {
     int shards = 1;
     int max_top_logprobs = 0;
     std::vector<std::uint32_t> masks{};
+    SlotRecords records{};
   };
 
   Logits normal_logits(int vocab, float deviation) {
@@ -88,6 +95,7 @@ class SampleTokensTest : public RowOpTest {
         .vocab = vocab,
         .settings = upload(settings),
         .masks = options.masks.empty() ? nullptr : upload(options.masks),
+        .records = options.records,
         .last_tokens = upload(std::vector<std::int32_t>(rows, -1)),
         .out = upload(Scored(rows * per_row, {.token = -1})),
         .max_top_logprobs = options.max_top_logprobs};
@@ -95,12 +103,35 @@ class SampleTokensTest : public RowOpTest {
 
     Scored out = download(op.out, rows * per_row);
     const std::vector<std::int32_t> last_tokens = download(op.last_tokens, rows);
-    for (int r = 0; r < rows; ++r) EXPECT_EQ(last_tokens[settings[r].slot], out[r * per_row].token);
+    for (int r = 0; r < rows; ++r) {
+      EXPECT_EQ(last_tokens[settings[r].slot],
+                settings[r].given_token < 0 ? out[r * per_row].token : -1);
+    }
     return out;
   }
 
   Scored sample(const Logits& logits, const std::vector<SampleRow>& settings) {
     return sample({logits}, settings, {});
+  }
+
+  // Slot i gets entries[i], over whatever it held.
+  SlotRecords records_of(const std::vector<Entries>& entries, int vocab) {
+    Entries all;
+    std::vector<WriteRecords::Slot> slots;
+    for (int slot = std::ssize(entries) - 1; slot >= 0; --slot) {
+      const int first = static_cast<int>(all.size());
+      all.insert(all.end(), entries[slot].begin(), entries[slot].end());
+      slots.push_back({slot, {first, static_cast<int>(all.size())}});
+    }
+    const SlotRecords records{
+        static_cast<TokenRecord*>(poisoned(slots.size() * vocab * sizeof(TokenRecord))),
+        static_cast<float*>(poisoned(slots.size() * kMaxBiases * sizeof(float)))};
+    stream().launch(WriteRecords{.slots = upload(slots),
+                                 .count = static_cast<int>(slots.size()),
+                                 .entries = upload(all),
+                                 .vocab = vocab,
+                                 .out = records});
+    return records;
   }
 
   void expect_frequencies(const Scored& draws, const std::vector<double>& chances) {
@@ -136,6 +167,7 @@ TEST_F(SampleTokensTest, ExtremeSettingsGiveTheGreedyToken) {
                                                           {.temperature = 1e-40F},
                                                           {.temperature = 5, .top_p = 1e-9F},
                                                           {.temperature = 5, .top_p = 0},
+                                                          {.temperature = 5, .min_p = 1},
                                                           {.temperature = 1e30F, .top_k = 1}}) {
     for (const ScoredToken& draw : sample(logits, repeated(settings, 8))) {
       EXPECT_EQ(draw.token, 19000);
@@ -150,6 +182,8 @@ TEST_F(SampleTokensTest, FrequenciesMatchTheExactProbabilities) {
        std::vector<SampleRow>{{.temperature = 1},
                               {.temperature = 2, .top_k = 1000},
                               {.temperature = 0.7F, .top_k = 5},
+                              {.temperature = 0.7F, .min_p = 0.2F},
+                              {.temperature = 2, .top_p = 0.7F, .min_p = 0.5F},
                               {.temperature = 0.7F, .top_p = 0.8F},
                               {.temperature = 1.3F, .top_p = 0.6F, .top_k = 12}}) {
     SCOPED_TRACE(testing::Message() << "top_k " << settings.top_k << ", top_p " << settings.top_p);
@@ -173,6 +207,7 @@ TEST_F(SampleTokensTest, DrawsFromALargeVocabularyMatchASortedReference) {
                               {.temperature = 3, .top_k = 3},
                               {.temperature = 3, .top_k = 9000},
                               {.temperature = 1, .top_p = 0.3F},
+                              {.temperature = 2, .min_p = 0.4F},
                               {.temperature = 2, .top_p = 0.5F, .top_k = 40}}) {
     const std::vector<double> chances = distribution(logits, settings);
     const std::vector<SampleRow> rows = repeated(settings, 12);
@@ -222,6 +257,94 @@ TEST_F(SampleTokensTest, AMaskLimitsTheTokenButNotTheLogprobs) {
   chances[69] = 1 - 2 * chances[2];
   const SampleRow settings{.temperature = 1, .top_p = 0.99F, .top_k = 10, .mask = 1};
   expect_frequencies(sample({logits}, repeated(settings, 2000), {.masks = masks}), chances);
+}
+
+TEST_F(SampleTokensTest, AGivenTokenIsScoredAndNotDrawn) {
+  const Logits logits = normal_logits(30000, 2);
+  const std::vector<double> chances = distribution(logits, {.temperature = 1});
+  for (const int listed : {0, 3}) {
+    const Scored out = sample({logits},
+                              {{.temperature = 1, .top_logprobs = listed, .given_token = 29999},
+                               {.top_logprobs = listed, .given_token = 0}},
+                              {.shards = 3, .max_top_logprobs = listed});
+    EXPECT_EQ(out[0].token, 29999);
+    EXPECT_EQ(out[1 + listed].token, 0);
+    for (const ScoredToken& each : out)
+      EXPECT_NEAR(each.logprob, std::log(chances[each.token]), 1e-5);
+    for (int i = 0; i < listed; ++i) EXPECT_EQ(out[1 + i].token, ranking(logits)[i]);
+  }
+}
+
+TEST_F(SampleTokensTest, WritingRecordsClearsAllOthersOfTheSlot) {
+  constexpr int kVocab = 5003;
+  const std::vector<Entries> entries{
+      {{0, {.count = 7}}, {kVocab - 1, {.stops = 1, .bias = kMaxBiases}, -2.5F}},
+      {},
+      {{9, {.in_prompt = 1}}}};
+  const SlotRecords written = records_of(entries, kVocab);
+  std::vector<TokenRecord> expected(entries.size() * kVocab);
+  for (std::size_t slot = 0; slot < entries.size(); ++slot) {
+    for (const auto& entry : entries[slot]) expected[slot * kVocab + entry.token] = entry.record;
+  }
+  EXPECT_TRUE(download(written.records, expected.size()) == expected);
+  EXPECT_EQ(download(written.biases, kMaxBiases).back(), -2.5F);
+}
+
+// The raw logits of the tokens 0 to 39 are the highest, so that the same ones keep coming up.
+TEST_F(SampleTokensTest, PenaltiesFollowTheTokensAsTheyAreSampled) {
+  constexpr int kVocab = 20000;
+  for (const float level : {30.0F, -30.0F}) {
+    Logits logits = normal_logits(kVocab, 1);
+    for (int t = 0; t < kVocab; ++t) logits[t] += t < 40 ? level : level - 20;
+    const std::vector<double> chances = distribution(logits, {.temperature = 1});
+    const int best = ranking(logits)[0];
+
+    const Entries entries{{best, {.stops = 1}},
+                          {ranking(logits)[1], {.in_prompt = 1}},
+                          {ranking(logits)[2], {.count = 2, .bias = 2}, 0.5F},
+                          {kVocab - 1, {.bias = 1}, 24}};
+    const SlotRecords records = records_of({entries, entries}, kVocab);
+    std::vector<WriteRecords::Entry> known(kVocab);
+    for (const auto& entry : entries) known[entry.token] = entry;
+
+    for (int step = 0; step < 40; ++step) {
+      const Penalties penalties{1.02F, 0.3F, 0.45F, step < 10};
+      std::vector<double> scores(kVocab);
+      for (int t = 0; t < kVocab; ++t) {
+        const TokenRecord record = known[t].record;
+        double score = static_cast<double>(logits[t]) + known[t].bias;
+        if (record.in_prompt || record.count > 0) score *= level > 0 ? 1 / 1.02 : 1.02;
+        score -= (record.count > 0 ? 0.3 : 0) + 0.45 * record.count;
+        scores[t] = record.stops && step < 10 ? -INFINITY : score;
+      }
+      const auto expected = std::ranges::max_element(scores) - scores.begin();
+      const Scored out = sample({logits}, {{.uses_records = true, .penalties = penalties}, {}},
+                                {.shards = 2, .records = records});
+      ASSERT_EQ(out[0].token, expected) << "step " << step;
+      ASSERT_NEAR(out[0].logprob, std::log(chances[expected]), 1e-4);
+      ASSERT_EQ(out[1].token, best);
+      ++known[expected].record.count;
+    }
+    EXPECT_GT(+known[best].record.count, 0);
+    EXPECT_GT(+known[kVocab - 1].record.count, 1);
+  }
+}
+
+TEST_F(SampleTokensTest, DrawsAreFromThePenalizedLogits) {
+  constexpr int kRows = 4000;
+  const Entries entries{{0, {.stops = 1}}, {1, {.count = 2}}, {3, {.bias = 1}, 1.5F}};
+  const SampleRow settings{
+      .temperature = 1, .uses_records = true, .penalties = {2, 0.5F, 0.25F, true}};
+  expect_frequencies(sample({{9, 3, 1, -1}}, repeated(settings, kRows),
+                            {.records = records_of(std::vector(kRows, entries), 4)}),
+                     distribution({-INFINITY, 0.5F, 1, 0.5F}, {.temperature = 1}));
+}
+
+TEST_F(SampleTokensTest, ACountStopsAtItsLimit) {
+  const TokenRecord full{.count = TokenRecord::kMaxCount};
+  const SlotRecords records = records_of({{{1, full}}}, 2);
+  EXPECT_EQ(sample({{0, 1}}, {{.uses_records = true}}, {.records = records})[0].token, 1);
+  EXPECT_TRUE(download(records.records, 2)[1] == full);
 }
 
 TEST_F(SampleTokensTest, NeitherShardsNorOtherRowsChangeARow) {
@@ -282,6 +405,7 @@ TEST_F(SampleTokensTest, RefusesMismatchedOperands) {
               HasSubstr("max_top_logprobs"));
   EXPECT_THAT(refusal(SampleTokens{.logits = poisoned_matrix(DType::kF16, 1, 8), .vocab = 8}),
               HasSubstr("expected float32"));
+  EXPECT_THAT(refusal(WriteRecords{.count = 1, .vocab = 8}), HasSubstr("is null"));
 }
 
 }  // namespace
