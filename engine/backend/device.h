@@ -8,6 +8,7 @@
 #include <string>
 
 #include "weft/engine/backend/communicator.h"
+#include "weft/engine/backend/peer_group.h"
 #include "weft/kernels/core/op.h"
 
 namespace weft {
@@ -94,9 +95,12 @@ class Device {
   virtual std::string new_group_id() = 0;
   // Blocks until all ranks have joined.
   std::unique_ptr<Communicator> join(const GroupOptions& options);
+  // This rank's part of the group, which still has to connect unless it is the only one.
+  std::unique_ptr<PeerGroup> make_peer_group(const PeerOptions& options);
 
  private:
   virtual std::unique_ptr<Communicator> join_peers(const GroupOptions& options) = 0;
+  virtual std::unique_ptr<PeerGroup> make_unconnected_peer(const PeerOptions& options) = 0;
 };
 
 }  // namespace weft

@@ -26,11 +26,12 @@ struct PeerOptions {
 enum class Shots : std::uint8_t {
   kAuto,  // By size and rank count.
   kOne,   // Every rank sums all rows: one exchange, of N - 1 times the rows.
-  kTwo,   // Each sums a share and fetches the others': two exchanges, of less than twice the rows.
+  kTwo,   // Each sums a share and hands it round: two exchanges, of less than twice the rows.
 };
 
-// All ranks enqueue the same reductions in the same order, and never two at once. Sums are taken in
-// float32 in rank order and rounded once, so all ranks get the same bits, by either Shots.
+// All ranks enqueue the same reductions in the same order, on streams of the same role, and never
+// two at once. Sums are taken in float32 in rank order and rounded once, so all ranks get the same
+// bits, by either Shots. A group must outlive its own work, but not the other ranks'.
 class PeerGroup {
  public:
   virtual ~PeerGroup() = default;

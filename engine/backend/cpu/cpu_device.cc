@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "weft/engine/backend/cpu/cpu_peers.h"
 #include "weft/engine/backend/cpu/cpu_stream.h"
 #include "weft/engine/backend/cpu/shared_memory.h"
 #include "weft/engine/backend/cpu/shared_memory_group.h"
@@ -71,7 +72,7 @@ class CpuDevice final : public Device {
     return std::make_unique<CpuGraph>(std::move(body));
   }
 
-  std::string new_group_id() override { return group_files_.emplace_back().path(); }
+  std::string new_group_id() override { return group_files_.emplace_back().address(); }
 
  private:
   std::unique_ptr<Communicator> join_peers(const GroupOptions& options) override {
@@ -79,6 +80,10 @@ class CpuDevice final : public Device {
       throw std::invalid_argument("the modelled link needs a GPU");
     }
     return join_shared_memory_group(options);
+  }
+
+  std::unique_ptr<PeerGroup> make_unconnected_peer(const PeerOptions& options) override {
+    return make_cpu_peer(*this, options);
   }
 
   CpuOptions options_;

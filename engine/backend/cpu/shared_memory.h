@@ -16,7 +16,7 @@ class SharedFile {
   SharedFile& operator=(const SharedFile&) = delete;
   ~SharedFile();
 
-  std::string path() const;
+  std::string address() const;
 
  private:
   int descriptor_;
@@ -25,7 +25,7 @@ class SharedFile {
 // The first `bytes` of a SharedFile, which start as zeros.
 class SharedMapping {
  public:
-  SharedMapping(const std::string& path, std::size_t bytes);
+  SharedMapping(const std::string& address, std::size_t bytes);
   SharedMapping(const SharedMapping&) = delete;
   SharedMapping& operator=(const SharedMapping&) = delete;
   ~SharedMapping();

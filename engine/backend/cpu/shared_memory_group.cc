@@ -1,18 +1,13 @@
 #include "weft/engine/backend/cpu/shared_memory_group.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <climits>
 #include <cstring>
+#include <vector>
 
 #include "weft/engine/backend/cpu/cpu_stream.h"
+#include "weft/engine/backend/cpu/ordered_sum.h"
+#include "weft/engine/backend/cpu/shared_barrier.h"
 #include "weft/engine/backend/cpu/shared_memory.h"
-#include "weft/kernels/cpu/row_io.h"
 
 namespace weft::cpu {
 namespace {
@@ -20,34 +15,11 @@ namespace {
 // Rows pass through the shared memory in pieces that fit in a core's L2 cache.
 constexpr std::size_t kPieceBytes = 256 << 10;
 
-// Lives in the shared memory. std::barrier and atomic waits work within one process only.
-class alignas(64) Barrier {
- public:
-  // `arrivals` counts those of all ranks since the start, this round's included.
-  void arrive_and_wait(std::uint32_t arrivals) {
-    if (++arrivals_ == arrivals) futex(FUTEX_WAKE, INT_MAX);
-    for (int tries = 0;; ++tries) {
-      const std::uint32_t seen = arrivals_;
-      if (static_cast<std::int32_t>(seen - arrivals) >= 0) return;
-      tries < kYieldsBeforeSleep ? std::this_thread::yield() : futex(FUTEX_WAIT, seen);
-    }
-  }
-
- private:
-  // Evenly loaded ranks arrive closer together than a sleep and a wake-up take.
-  static constexpr int kYieldsBeforeSleep = 100;
-
-  void futex(int operation, std::uint32_t value) {
-    syscall(SYS_futex, &arrivals_, operation, value, nullptr, nullptr, 0);
-  }
-
-  std::atomic<std::uint32_t> arrivals_;
-};
-
 class SharedMemoryGroup final : public Communicator {
  public:
   explicit SharedMemoryGroup(const GroupOptions& options)
-      : Communicator(options), memory_(options.id, sizeof(Barrier) + 2 * size() * kPieceBytes) {
+      : Communicator(options),
+        memory_(options.id, sizeof(SharedBarrier) + 2 * size() * kPieceBytes) {
     publish(nullptr, 0);
   }
 
@@ -123,25 +95,16 @@ class SharedMemoryGroup final : public Communicator {
   }
 
   void sum_pieces(const Matrix& out, Range cols) const {
-    constexpr int kRun = 1024;
-    const Matrix pieces{piece(0), out.dtype, size(), out.cols,
-                        static_cast<std::int64_t>(kPieceBytes) / size_of(out.dtype)};
-    std::array<float, kRun> total{};
-    std::array<float, kRun> term{};
-    for (int begin = cols.begin; begin < cols.end; begin += kRun) {
-      const Range run{begin, std::min(begin + kRun, cols.end)};
-      load_row(pieces.slice_cols(run), 0, total.data());
-      for (int peer = 1; peer < size(); ++peer) {
-        load_row(pieces.slice_cols(run), peer, term.data());
-        for (int i = 0; i < kRun; ++i) total[i] += term[i];
-      }
-      store_row(total.data(), out.slice_cols(run), 0);
+    std::vector<Matrix> terms(size());
+    for (int peer = 0; peer < size(); ++peer) {
+      terms[peer] = Matrix::dense(piece(peer), out.dtype, 1, out.cols).slice_cols(cols);
     }
+    sum_in_order(terms, out.slice_cols(cols));
   }
 
-  Barrier& barrier() const { return *reinterpret_cast<Barrier*>(memory_.data()); }
+  SharedBarrier& barrier() const { return *reinterpret_cast<SharedBarrier*>(memory_.data()); }
   std::byte* piece(int peer) const {
-    return memory_.data() + sizeof(Barrier) + (round_ % 2 * size() + peer) * kPieceBytes;
+    return memory_.data() + sizeof(SharedBarrier) + (round_ % 2 * size() + peer) * kPieceBytes;
   }
 
   SharedMapping memory_;

@@ -98,6 +98,10 @@ class CudaDevice final : public Device {
     return join_nccl_group(options);
   }
 
+  std::unique_ptr<PeerGroup> make_unconnected_peer(const PeerOptions& /*options*/) override {
+    throw std::runtime_error("there is no peer all-reduce on CUDA");
+  }
+
   int index_;
   DeviceInfo info_;
   std::atomic<std::size_t> allocated_ = 0;
