@@ -15,6 +15,7 @@ if(WEFT_SERVER)
   find_package(Protobuf REQUIRED)
   find_package(gRPC CONFIG REQUIRED)
   find_package(CLI11 REQUIRED)
+  find_package(prometheus-cpp CONFIG REQUIRED)
   find_package(Boost 1.81 CONFIG REQUIRED)
 endif()
 

@@ -77,7 +77,7 @@ Arrivals time_answer(const Client& client, const v1::GenerateRequest& request,
   int total = 0;
   client.generate_stream(request, [&](const v1::GenerateResponse& message) {
     const std::chrono::duration<double> elapsed = Clock::now() - start;
-    const int tokens = message.token_ids_size();
+    const int tokens = message.choices().empty() ? 0 : message.choices(0).token_ids_size();
     if (tokens > 0) arrivals.push_back({elapsed.count(), tokens});
     total += tokens;
     return true;

@@ -34,8 +34,11 @@ void run_generate(const Client& client, const GenerateOptions& options, std::ost
   };
   try {
     client.generate_stream(to_request(options), [&](const v1::GenerateResponse& message) {
-      if (!message.text().empty()) in_line = !message.text().ends_with('\n');
-      return (out << message.text() << std::flush).good();
+      for (const v1::Choice& choice : message.choices()) {
+        if (!choice.text().empty()) in_line = !choice.text().ends_with('\n');
+        out << choice.text();
+      }
+      return out.flush().good();
     });
   } catch (const RpcError&) {
     end_line();  // The error gets a line of its own.

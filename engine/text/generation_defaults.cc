@@ -18,10 +18,9 @@ constexpr std::string_view kNeutralValues = R"({
   "bad_words_ids": [], "begin_suppress_tokens": [], "epsilon_cutoff": 0, "eta_cutoff": 0,
   "exponential_decay_length_penalty": null, "forced_bos_token_id": null,
   "forced_eos_token_id": null, "frequency_penalty": 0, "guidance_scale": 1,
-  "max_new_tokens": null, "min_length": 0, "min_new_tokens": 0, "min_p": 0,
+  "max_new_tokens": null, "min_length": 0, "min_new_tokens": 0,
   "no_repeat_ngram_size": 0, "num_beams": 1, "penalty_alpha": 0, "presence_penalty": 0,
-  "repetition_penalty": 1, "sequence_bias": [], "stop_strings": [], "suppress_tokens": [],
-  "typical_p": 1})";
+  "sequence_bias": [], "stop_strings": [], "suppress_tokens": [], "typical_p": 1})";
 
 std::vector<std::string> unapplied_keys(const Json& root) {
   const Json neutral_values = Json::parse(kNeutralValues);
@@ -63,6 +62,13 @@ GenerationDefaults read_defaults(const Json& root) {
   }
   if (const Json* json = find_member(root, "top_p")) {
     defaults.top_p = read_number(*json, "top_p", std::numeric_limits<float>::min(), 1.0F);
+  }
+  if (const Json* json = find_member(root, "min_p")) {
+    defaults.min_p = read_number(*json, "min_p", 0.0F, 1.0F);
+  }
+  if (const Json* json = find_member(root, "repetition_penalty")) {
+    defaults.repetition_penalty =
+        read_number(*json, "repetition_penalty", std::numeric_limits<float>::min());
   }
   return defaults;
 }

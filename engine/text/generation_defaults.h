@@ -15,6 +15,8 @@ struct GenerationDefaults {
   std::optional<float> temperature{};
   std::optional<int32_t> top_k{};
   std::optional<float> top_p{};
+  std::optional<float> min_p{};
+  std::optional<float> repetition_penalty{};
   // Keys that would change answers but are not applied, as `key=value` for a number.
   std::vector<std::string> unapplied{};
 };

@@ -68,7 +68,7 @@ need_build_tools() {
   need_packages ca-certificates ccache cmake g++ ninja-build pkg-config "$(boost_package)" \
     libcli11-dev libcurl4-openssl-dev libfmt-dev libgrpc++-dev libhwy-dev libpcre2-dev \
     libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev \
-    protobuf-compiler protobuf-compiler-grpc
+    prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 }
 
 need_test_libraries() { need_packages libgmock-dev libgtest-dev; }

@@ -1,6 +1,7 @@
 weft_library(commands
   SOURCES
     bench_overlap.cc
+    client_commands.cc
     command_line.cc
     config_file.cc
     flag_sources.cc
@@ -13,10 +14,11 @@ weft_library(commands
   PUBLIC weft::client_commands weft::hub weft::launcher weft::rpc
   PRIVATE weft::model CLI11::CLI11 fmt::fmt spdlog::spdlog)
 # They run once, and optimizing CLI11 takes long.
-set_source_files_properties(command_line.cc flag_sources.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(client_commands.cc command_line.cc flag_sources.cc
+  PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(weft main.cc)
-target_link_libraries(weft PRIVATE weft::backend_cpu weft::commands weft::worker spdlog::spdlog)
+target_link_libraries(weft PRIVATE weft::backend_cpu weft::commands weft::worker)
 
 if(WEFT_CUDA)
   add_executable(weft-worker-cuda cuda_worker_main.cc)

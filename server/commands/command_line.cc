@@ -1,8 +1,8 @@
 #include "weft/server/commands/command_line.h"
 
 #include <algorithm>
-#include <limits>
 #include <stdexcept>
+#include <utility>
 
 #include "weft/kernels/core/sampling.h"
 #include "weft/server/commands/flag_sources.h"
@@ -13,12 +13,12 @@ namespace weft {
 namespace {
 
 constexpr const char* kServerGroup = "Server options";
-constexpr int kUnbounded = std::numeric_limits<int>::max();
 // Far above real use. They keep a slip of the finger from forking or allocating without end.
 constexpr int kMaxRanks = 256;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxSeqs = 1 << 16;
 constexpr int kMaxStepTokens = 1 << 20;
+constexpr double kMaxTimeoutSeconds = 1e6;
 
 void add_device_flags(const Flags& add, PlacementOptions& placement) {
   using enum DeviceChoice;
@@ -90,6 +90,17 @@ void add_capacity_flags(const Flags& add, ServeOptions& options) {
       ->transform(refuse_negative);
 }
 
+void add_request_flags(const Flags& add, ServeOptions& options) {
+  add.value("--chat-template", options.chat_template,
+            "A Jinja template, or its file [default: the checkpoint's]");
+  add.flag("--enable-prefix-caching,!--no-enable-prefix-caching", options.prefix_caching,
+           "Reuse the KV blocks of prompts that begin alike [default: on]");
+  add.integer("--max-num-queued-reqs", options.frontend.max_num_queued_reqs, 1, kUnbounded,
+              "Requests that wait or run; more are refused");
+  add.number("--request-timeout", options.frontend.request_timeout_s, 0, kMaxTimeoutSeconds,
+             "Seconds after which a request is ended; 0 is never");
+}
+
 void check_placement(const PlacementOptions& placement) {
   if (placement.gpus.empty()) return;
   if (placement.device == DeviceChoice::kCpu) {
@@ -109,9 +120,10 @@ class Parser {
     app_.require_subcommand(0, 1);
     add_server_flags(*serve_, "MODEL,--model");
     add_worker_flags();
-    add_generate_flags();
-    add_client_flags(*status_).flag("--json", status_options_.json, "Print JSON");
-    add_latency_flags();
+    for (const ClientSubcommand& client : clients_) {
+      Flags(*client.app).value("--server", address_, "HOST:PORT of a running server");
+      if (client.takes_model) add_server_flags(*client.app, "--model");
+    }
     add_overlap_bench_flags();
   }
 
@@ -127,17 +139,21 @@ class Parser {
     } catch (const CLI::ParseError& error) {
       throw std::invalid_argument(error.what());
     }
-    if (*serve_) return {serve_command(*serve_), log_level_};
-    if (*worker_) return {worker_command(), log_level_};
-    if (*generate_) return {ClientCommand{server_for(*generate_), generate_options_}, log_level_};
-    if (*status_) return {ClientCommand{server_for(*status_), status_options_}, log_level_};
-    if (*latency_) return {ClientCommand{server_for(*latency_), latency_options_}, log_level_};
+    if (*serve_) return {serve_command(*serve_), log_};
+    if (*worker_) return {worker_command(), log_};
+    for (const ClientSubcommand& client : clients_) {
+      if (*client.app) return {ClientCommand{server_for(*client.app), client.action()}, log_};
+    }
     if (*overlap_) {
       overlap_options_.server = serve_command(*overlap_);
-      return {overlap_options_, log_level_};
+      return {overlap_options_, log_};
     }
-    throw std::invalid_argument(*bench_ ? "weft bench needs a command: latency or overlap"
-                                        : "a command is needed, such as `weft serve MODEL`");
+    if (!*bench_) throw std::invalid_argument("a command is needed, such as `weft serve MODEL`");
+    std::string names;
+    for (const CLI::App* command : std::as_const(*bench_).get_subcommands({})) {
+      names += (names.empty() ? "" : ", ") + command->get_name();
+    }
+    throw std::invalid_argument("weft bench needs a command: " + names);
   }
 
  private:
@@ -147,18 +163,24 @@ class Parser {
     add.value("--config", config_path_, "A file of `flag: value` or `flag = value` lines");
     add.value("--host", server_.api.host, "The address to listen on");
     add.integer("--grpc-port", server_.api.port, 0, 65535, "0 picks a free port");
+    add.integer("--port", server_.http_port, 0, 65535, "For HTTP; 0 picks a free port")
+        ->default_str(std::to_string(*server_.http_port));
     add.integer("--tensor-parallel-size,--tp", server_.placement.ranks, 1, kMaxRanks,
                 "Ranks [default: as many as --gpus names, or 1]");
     add_device_flags(add, server_.placement);
     add_model_flags(add, server_);
     add_capacity_flags(add, server_);
+    add_request_flags(add, server_);
     add_overlap_flags(add, server_.executor.overlap);
     add.value("--cache-root", server_.cache_root, "Where tuning is kept [default: ~/.cache/weft]");
     add.flag("--enforce-eager,!--no-enforce-eager", enforce_eager_,
              "Do not capture decode steps as graphs");
     add.flag("--trust-remote-code,!--no-trust-remote-code", trust_remote_code_,
              "No effect: Weft runs no code from a checkpoint");
-    add.value("--log-level", log_level_, "The least that is logged")
+    add.choice("--log-format", log_.format,
+               {{"text", LogFormat::kText}, {"json", LogFormat::kJson}},
+               "json is one object a line");
+    add.value("--log-level", log_.level, "The least that is logged")
         ->check(CLI::IsMember(std::vector<std::string>{"debug", "info", "warning", "error"}));
   }
 
@@ -167,40 +189,6 @@ class Parser {
     add.value("--join", worker_options_.join, "The front-end's socket, as unix:PATH");
     add.integer("--rank", worker_options_.rank, 0, kMaxRanks - 1, "The rank to ask for");
     add_device_flags(add, worker_options_.placement);
-  }
-
-  Flags add_client_flags(CLI::App& command) {
-    const Flags add(command);
-    add.value("--server", address_, "HOST:PORT of a running server");
-    return add;
-  }
-
-  void add_generate_flags() {
-    GenerateOptions& options = generate_options_;
-    const Flags add = add_client_flags(*generate_);
-    add.value("PROMPT", options.prompt, "The text to continue")->required();
-    add.integer("--max-tokens", options.max_tokens, 1, kUnbounded, "[default: as many as fit]");
-    add.value("--temperature", options.temperature, "0 is greedy [default: the model's]");
-    add.value("--top-k", options.top_k, "0 keeps all tokens [default: the model's]");
-    add.value("--top-p", options.top_p, "1 keeps all tokens [default: the model's]");
-    add.value("--seed", options.seed, "[default: random]")->transform(refuse_negative);
-    add.value("--stop", options.stop, "End before this text; may be repeated")
-        ->default_str("")
-        ->allow_extra_args(false);
-    add.flag("--ignore-eos", options.ignore_eos, "Go on past end-of-sequence tokens");
-    add_server_flags(*generate_, "--model");
-  }
-
-  void add_latency_flags() {
-    LatencyOptions& options = latency_options_;
-    const Flags add = add_client_flags(*latency_);
-    add.integer("--input-len", options.input_len, 1, kUnbounded, "Tokens in each prompt");
-    add.integer("--output-len", options.output_len, 1, kUnbounded, "Tokens in each answer");
-    add.integer("--batch-size", options.batch_size, 1, kMaxSeqs, "Requests sent at once");
-    add.integer("--num-iters-warmup", options.num_iters_warmup, 0, kUnbounded, "Untimed batches");
-    add.integer("--num-iters", options.num_iters, 1, kUnbounded, "Timed batches");
-    add.flag("--json", options.json, "Print JSON");
-    add_server_flags(*latency_, "--model");
   }
 
   void add_overlap_bench_flags() {
@@ -255,7 +243,7 @@ class Parser {
       if (!is_private.has_value() && !server_.model.name.empty()) is_private = true;
     };
     // Unless typed, these are meant for `weft serve`, which may be listening there already.
-    const std::vector<std::string> ignored = {"host", "grpc-port"};
+    const std::vector<std::string> ignored = {"host", "grpc-port", "port"};
     decide();
     read_variables(command, ignored);
     decide();
@@ -268,6 +256,7 @@ class Parser {
                                   " is for a private server, which needs --model and no --server");
     }
     if (command.count("--grpc-port") == 0) server_.api.port = 0;
+    if (command.count("--port") == 0) server_.http_port.reset();
     return server_options();
   }
 
@@ -275,23 +264,16 @@ class Parser {
   std::string config_path_;
   bool enforce_eager_ = false;
   bool trust_remote_code_ = false;
-  std::string log_level_ = CommandLine{}.log_level;
+  LogOptions log_;
   WorkerCommand worker_options_;
   std::string address_ = server_.api.host + ":" + std::to_string(server_.api.port);
-  GenerateOptions generate_options_;
-  StatusOptions status_options_;
-  LatencyOptions latency_options_;
   OverlapBenchOptions overlap_options_;
 
   CLI::App app_{"Serves a language model over any number of GPUs or CPU ranks.", "weft"};
-  CLI::App* serve_ = app_.add_subcommand("serve", "Serve a model over gRPC");
+  CLI::App* serve_ = app_.add_subcommand("serve", "Serve a model over HTTP and gRPC");
   CLI::App* worker_ = app_.add_subcommand("worker", "Run one rank; `weft serve` starts these");
-  CLI::App* generate_ = app_.add_subcommand(
-      "generate", "Stream one answer from --server, or from a private server for --model");
-  CLI::App* status_ = app_.add_subcommand("status", "Show what a server runs and how busy it is");
-  CLI::App* bench_ = app_.add_subcommand("bench", "Measure speed");
-  CLI::App* latency_ = bench_->add_subcommand(
-      "latency", "Time prefill and decode on --server, or on a private server for --model");
+  std::vector<ClientSubcommand> clients_ = add_client_commands(app_);
+  CLI::App* bench_ = app_.get_subcommand("bench");
   CLI::App* overlap_ =
       bench_->add_subcommand("overlap", "Time a prefill under each schedule and seam");
 };

@@ -6,11 +6,10 @@
 #include <string>
 #include <variant>
 
-#include "weft/client/commands/bench_latency.h"
-#include "weft/client/commands/generate.h"
-#include "weft/client/commands/status.h"
 #include "weft/server/commands/bench_overlap.h"
+#include "weft/server/commands/client_commands.h"
 #include "weft/server/commands/serve.h"
+#include "weft/server/common/log.h"
 
 namespace weft {
 
@@ -27,13 +26,13 @@ struct WorkerCommand {
 
 struct ClientCommand {
   std::variant<std::string, ServeOptions> server;  // An address, or a private server to start.
-  std::variant<GenerateOptions, StatusOptions, LatencyOptions> action;
+  ClientAction action;
 };
 
 struct CommandLine {
   std::variant<PrintCommand, ServeOptions, WorkerCommand, ClientCommand, OverlapBenchOptions>
       command;
-  std::string log_level = "info";
+  LogOptions log{};
 };
 
 // Takes main's arguments. Throws std::invalid_argument if they are wrong.

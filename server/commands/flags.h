@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 #include <optional>
 #include <string>
 #include <utility>
@@ -13,6 +14,8 @@
 #include "weft/server/commands/token_count.h"
 
 namespace weft {
+
+inline constexpr int kUnbounded = std::numeric_limits<int>::max();
 
 // Adds options to one command, each with its default in the help.
 class Flags {
@@ -47,7 +50,17 @@ class Flags {
     command_.add_option_function<std::string>(name, set, help)->group(group_)->type_name("INT");
   }
 
-  // CLI::Range lets NaN through.
+  // Unlike CLI::Range, this and the next refuse NaN.
+  template <typename T>
+  void number(const char* name, T& target, double low, double high, const char* help) const {
+    value(name, target, help)->check([low, high](const std::string& text) -> std::string {
+      const double number = std::strtod(text.c_str(), nullptr);
+      if (number >= low && number <= high) return {};
+      return text + " is not from " + CLI::detail::to_string(low) + " to " +
+             CLI::detail::to_string(high);
+    });
+  }
+
   void fraction(const char* name, double& target, bool may_be_whole, const char* help) const {
     CLI::Option* option = value(name, target, help);
     if (target == 0) option->default_str("");

@@ -1,11 +1,7 @@
 // The `weft` program.
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
-
 #include <cstdlib>
 #include <iostream>
 
-#include "weft/client/client.h"
 #include "weft/engine/backend/cpu/cpu_device.h"
 #include "weft/server/commands/command_line.h"
 #include "weft/server/worker/worker.h"
@@ -14,12 +10,6 @@ namespace weft {
 namespace {
 
 constexpr int kWrongCommandLine = 2;
-
-void set_up_logging(const std::string& level) {
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("weft"));
-  spdlog::set_pattern("%H:%M:%S.%e %l: %v");
-  spdlog::set_level(spdlog::level::from_str(level));
-}
 
 void run(const PrintCommand& command) {
   std::cout << command.text;
@@ -48,14 +38,7 @@ void run(const WorkerCommand& command) {
 
 void run(const ClientCommand& command) {
   const auto act_on = [&action = command.action](const std::string& address) {
-    const Client client(address);
-    if (const auto* generate = std::get_if<GenerateOptions>(&action)) {
-      run_generate(client, *generate, std::cout);
-    } else if (const auto* status = std::get_if<StatusOptions>(&action)) {
-      run_status(client, *status, std::cout);
-    } else {
-      run_bench_latency(client, std::get<LatencyOptions>(action), std::cout);
-    }
+    run_client_action(action, address, std::cout);
   };
   if (const auto* address = std::get_if<std::string>(&command.server)) return act_on(*address);
   serve(std::get<ServeOptions>(command.server), act_on);
@@ -65,15 +48,18 @@ void run(const ClientCommand& command) {
 }  // namespace weft
 
 int main(int argc, char** argv) {
-  std::optional<weft::CommandLine> line;
+  std::optional<weft::Log> log;
   try {
-    line = weft::parse_command_line({argv, argv + argc});
-    weft::set_up_logging(line->log_level);
-    std::visit([](const auto& command) { weft::run(command); }, line->command);
+    const weft::CommandLine line = weft::parse_command_line({argv, argv + argc});
+    log.emplace(line.log);
+    std::visit([](const auto& command) { weft::run(command); }, line.command);
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {
+    if (log) {
+      log->report_failure(error.what());
+      return EXIT_FAILURE;
+    }
     std::cerr << "error: " << error.what() << '\n';
-    if (line) return EXIT_FAILURE;
     std::cerr << "  --help lists the commands, and each command's flags\n";
     return weft::kWrongCommandLine;
   }

@@ -31,6 +31,8 @@ ServedModel served_model(const ServeOptions& options, const RankPlan& plan) {
   if (executor.load_format != LoadFormat::kDummy ||
       std::filesystem::exists(executor.model_folder / "tokenizer.json")) {
     model.tokenizer.emplace(executor.model_folder);
+    model.chat_template.emplace(executor.model_folder, options.chat_template);
+    if (const auto problem = model.chat_template->problem()) spdlog::info("no chat: {}", *problem);
   }
   return model;
 }
@@ -51,7 +53,7 @@ class Server {
     try {
       ranks_.launch();
       start_replica(options);
-      api_.open(frontend_.emplace(model_, *replica_));
+      api_.open(frontend_.emplace(model_, *replica_, options.frontend));
       spdlog::info("{} is ready on {}", model_.name, api_.address());
       on_ready();
       group_.wait();
@@ -88,7 +90,8 @@ class Server {
                                       .max_num_seqs = executor.max_num_seqs,
                                       .max_num_batched_tokens = executor.max_num_batched_tokens,
                                       .kv_blocks = loaded.kv_blocks,
-                                      .kv_block_tokens = kKvBlockTokens},
+                                      .kv_block_tokens = kKvBlockTokens,
+                                      .prefix_caching = options.prefix_caching},
                      tactics);
     group_.start(loaded.kv_blocks, tactics, [this](int rank, StepResult result) {
       replica_->receive(rank, std::move(result));

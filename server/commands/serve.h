@@ -15,13 +15,17 @@ namespace weft {
 struct ServeOptions {
   ModelSource model{};
   std::optional<std::string> served_model_name{};
+  std::string chat_template{};  // A template or its file, in place of the checkpoint's.
   ApiOptions api{};
+  std::optional<int> http_port = 8000;  // On api.host. 0 picks a free one; empty is no HTTP.
+  FrontendOptions frontend{};
   PlacementOptions placement{};
   // Its folder and the two limits below are filled in at start-up.
   ExecutorOptions executor{.max_num_seqs = 256};
   std::optional<int> max_model_len{};
   std::optional<int> max_num_batched_tokens{};
   KvBudget kv_budget{};
+  bool prefix_caching = true;
   std::string cache_root{};
 };
 

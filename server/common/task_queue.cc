@@ -1,14 +1,19 @@
 #include "weft/server/common/task_queue.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
+#include <tuple>
 #include <utility>
 
 namespace weft {
 
-TaskQueue::TaskQueue(const char* name, int threads) {
+TaskQueue::TaskQueue(const char* name, int threads, Priority priority) {
+  constexpr int kLowNiceness = 10;
   for (int i = 0; i < threads; ++i) {
-    threads_.emplace_back([this] {
+    threads_.emplace_back([this, priority] {
+      // On Linux this is a thread's own.
+      if (priority == Priority::kLow) std::ignore = nice(kLowNiceness);
       while (const std::function<void()> task = next()) task();
     });
     pthread_setname_np(threads_.back().native_handle(), name);

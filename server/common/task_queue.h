@@ -2,6 +2,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -12,8 +13,11 @@ namespace weft {
 
 class TaskQueue {
  public:
+  // Low threads yield their core to any other that wants it.
+  enum class Priority : std::uint8_t { kNormal, kLow };
+
   // `name`, of at most 15 characters, shows in debuggers and profilers.
-  explicit TaskQueue(const char* name, int threads = 1);
+  explicit TaskQueue(const char* name, int threads = 1, Priority priority = Priority::kNormal);
   ~TaskQueue() { close(); }
 
   // The task must not throw.

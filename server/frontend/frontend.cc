@@ -1,53 +1,176 @@
 #include "weft/server/frontend/frontend.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "weft/server/frontend/answer.h"
+#include "weft/server/frontend/generation.h"
+#include "weft/server/frontend/prompt.h"
 #include "weft/server/frontend/validate.h"
 
 namespace weft {
 namespace {
 
+using Clock = Generation::Clock;
+
 // Of each kind, short and long.
 constexpr int kTextThreads = 4;
 // About 16,000 tokens. The largest request is 128 times that, and takes seconds to tokenize.
 constexpr std::size_t kLongInput = 64 << 10;
+// Stands for all that a task or a choice takes whatever its size.
+constexpr std::size_t kOverheadBytes = 4 << 10;
+
+std::size_t input_bytes_of(const Prompt& prompt) {
+  if (const auto* chat = std::get_if<Chat>(&prompt)) {
+    return chat->messages_json.size() + chat->template_kwargs_json.size();
+  }
+  if (const auto* text = std::get_if<std::string>(&prompt)) return text->size();
+  return std::get<std::vector<std::int64_t>>(prompt).size() * sizeof(std::int64_t);
+}
+
+// Known before any tokenizing, so it takes each byte of a text for a token.
+struct Footprint {
+  std::size_t input = 0;
+  std::size_t prepared = 0;  // Until the request ends.
+};
+
+Footprint footprint_of(const Request& request, const ServedModel& model) {
+  std::size_t settings = request.cache_salt.size() +
+                         request.stop_token_ids.size() * sizeof(std::int64_t) +
+                         request.logit_bias.size() * sizeof(request.logit_bias[0]);
+  for (const std::string& stop : request.stop) {
+    settings += sizeof(std::string) + stop.size() * (1 + sizeof(std::size_t));  // Its automaton.
+  }
+
+  Footprint footprint{.input = settings};
+  for (const Prompt& prompt : request.prompts) {
+    const std::size_t bytes = input_bytes_of(prompt);
+    const auto* ids = std::get_if<std::vector<std::int64_t>>(&prompt);
+    const auto tokens = std::min<std::size_t>(ids ? ids->size() : bytes, model.max_model_len);
+    footprint.input += bytes;
+    footprint.prepared += request.n * (kOverheadBytes + settings + tokens * sizeof(TokenId));
+    if (request.echo) footprint.prepared += bytes + tokens * sizeof(AnswerToken);
+  }
+  return footprint;
+}
+
+RequestError out_of_memory(const Quota& bytes) {
+  return {RequestError::Kind::kOverloaded,
+          fmt::format("the server is overloaded: the requests in its queue take all of the {} "
+                      "bytes that they may; try again later",
+                      bytes.total())};
+}
+
+std::optional<Clock::time_point> deadline_of(const Request& request,
+                                             const FrontendOptions& options) {
+  if (options.request_timeout_s == 0) return request.deadline;
+  const std::chrono::duration<double> timeout(options.request_timeout_s);
+  const auto limit = Clock::now() + std::chrono::duration_cast<Clock::duration>(timeout);
+  return std::min(limit, request.deadline.value_or(limit));
+}
 
 }  // namespace
 
-Frontend::Frontend(ServedModel model, Replica& replica)
+Frontend::Frontend(ServedModel model, Replica& replica, const FrontendOptions& options)
     : model_(std::move(model)),
       replica_(replica),
+      options_(options),
+      ledger_(std::make_shared<Ledger>(model_.name, options.max_num_queued_reqs,
+                                       options.max_queue_bytes)),
       short_texts_("weft-text", kTextThreads),
-      long_texts_("weft-long-text", kTextThreads) {}
+      long_texts_("weft-long-text", kTextThreads, TaskQueue::Priority::kLow) {}
 
-void Frontend::defer(std::size_t input_size, std::function<void()> task) {
-  (input_size < kLongInput ? short_texts_ : long_texts_).post(std::move(task));
+// An alarm's task could otherwise be the ledger's last owner, and join its own thread.
+Frontend::~Frontend() {
+  short_texts_.close();
+  long_texts_.close();
+  ledger_->alarms.close();
 }
 
-void Frontend::generate(Request request, std::shared_ptr<AnswerSink> sink,
-                        std::stop_token cancelled) {
-  const std::size_t size =
-      std::visit([](const auto& input) { return input.size(); }, request.prompt);
-  defer(size, [this, request = std::move(request), sink = std::move(sink),
-               cancelled = std::move(cancelled)] {
-    if (cancelled.stop_requested()) return;
-    try {
-      Job job = make_job(next_job_++, request, model_);
-      auto answer = std::make_shared<Answer>(model_.tokenizer, job.prompt, request.stop, sink);
-      replica_.submit(std::move(job), std::move(answer), cancelled);
-    } catch (const std::exception& error) {
-      sink->on_error(RequestError::from(error));
+void Frontend::generate(Request request, std::shared_ptr<AnswerBuffer> answer) {
+  const auto generation = std::make_shared<Generation>(ledger_, request.label, std::move(answer));
+  try {
+    const int choices = checked_choices(request);
+    const Footprint footprint = footprint_of(request, model_);
+    const std::size_t bytes = footprint.input + footprint.prepared;
+    // Trying again would not help these two.
+    require_of("n", choices <= options_.max_num_queued_reqs,
+               "the request has {} choices, more than the server's --max-num-queued-reqs {}",
+               choices, options_.max_num_queued_reqs);
+    require_of("n", bytes <= options_.max_queue_bytes,
+               "the request would take {} bytes, more than the whole queue's {}; lower n, or send "
+               "fewer prompts or stop strings",
+               bytes, options_.max_queue_bytes);
+
+    Quota::Share places = ledger_->choices.take(choices);
+    if (!places) {
+      return generation->fail(
+          {RequestError::Kind::kOverloaded,
+           fmt::format("the server is overloaded: its queue is full (--max-num-queued-reqs {}); "
+                       "try again later",
+                       options_.max_num_queued_reqs)});
     }
-  });
+    Quota::Share memory = ledger_->bytes.take(bytes);
+    if (!memory) return generation->fail(out_of_memory(ledger_->bytes));
+    generation->admit(choices, std::move(places), std::move(memory),
+                      deadline_of(request, options_));
+
+    threads_for(footprint.input).post([this, generation, request = std::move(request)]() mutable {
+      try {
+        const JobId first_job = next_job_.fetch_add(request.prompts.size());
+        replica_.submit(generation->prepare(std::move(request), first_job, model_), generation,
+                        generation->stopped());
+      } catch (const std::exception& error) {
+        generation->fail(RequestError::from(error));
+      }
+    });
+  } catch (const std::exception& error) {
+    generation->fail(RequestError::from(error));
+  }
 }
 
-std::vector<TokenId> Frontend::tokenize(std::string_view text, EncodeOptions options) const {
-  return tokenizer_of(model_).encode(text, options);
+void Frontend::record_refusal(const RequestLabel& label, RequestError::Kind kind) {
+  Generation(ledger_, label, std::make_shared<AnswerBuffer>(Delivery::kWhole, [] {})).fail({kind});
+}
+
+std::vector<TokenId> Frontend::tokenize(const TokenizeRequest& request) const {
+  const Chat* chat = std::get_if<Chat>(&request.input);
+  const std::string rendered = chat ? render_chat(*chat, model_) : "";
+  return tokenizer_for("prompt", model_)
+      .encode(chat ? rendered : std::get<std::string>(request.input),
+              {.add_special_tokens = request.add_special_tokens.value_or(chat == nullptr)});
 }
 
 std::string Frontend::detokenize(std::span<const std::int64_t> ids, DecodeOptions options) const {
-  return tokenizer_of(model_).decode(checked_token_ids(ids, "token_ids", model_), options);
+  const std::vector<TokenId> tokens = checked_token_ids(ids, "token_ids", model_);
+  // A long token is one byte to ask for, and a hundred to answer.
+  std::size_t bytes = 0;
+  for (const TokenId token : tokens) bytes += model_.token_bytes(token).size();
+  require_of("token_ids", bytes <= kMaxBufferedBytes,
+             "the text would have {} bytes, more than the limit of {}", bytes, kMaxBufferedBytes);
+  return tokenizer_for("token_ids", model_).decode(tokens, options);
+}
+
+std::optional<RequestError> Frontend::defer(std::size_t input_bytes, std::function<void()> task) {
+  Quota::Share memory = ledger_->bytes.take(input_bytes + kOverheadBytes);
+  if (!memory) return out_of_memory(ledger_->bytes);
+  threads_for(input_bytes).post([memory = std::move(memory), task = std::move(task)] { task(); });
+  return std::nullopt;
+}
+
+FrontendStatus Frontend::status() const {
+  return {.open_requests = static_cast<int>(ledger_->choices.in_use()),
+          .preparing_requests = ledger_->preparing,
+          .max_open_requests = options_.max_num_queued_reqs,
+          .prompt_tokens = ledger_->metrics.prompt_tokens,
+          .generation_tokens = ledger_->metrics.generation_tokens};
+}
+
+std::string Frontend::metrics_text() const {
+  return ledger_->metrics.text(replica_.status(), ledger_->preparing, options_.max_num_queued_reqs);
+}
+
+TaskQueue& Frontend::threads_for(std::size_t input_bytes) {
+  return input_bytes < kLongInput ? short_texts_ : long_texts_;
 }
 
 }  // namespace weft

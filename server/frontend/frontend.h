@@ -1,40 +1,73 @@
-// The one request path behind every API: check, tokenize, schedule, detokenize.
+// The one request path behind every API: admit, check, tokenize, schedule, detokenize, account.
 #pragma once
 
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <stop_token>
+#include <span>
 
 #include "weft/server/common/task_queue.h"
+#include "weft/server/frontend/answer_buffer.h"
 #include "weft/server/frontend/replica.h"
 #include "weft/server/frontend/request.h"
 #include "weft/server/frontend/served_model.h"
 
 namespace weft {
 
+struct Ledger;
+
+struct FrontendOptions {
+  // Open requests, from waiting for the tokenizer to running. Here and in the status, each choice
+  // counts as a request.
+  int max_num_queued_reqs = 8192;
+  std::size_t max_queue_bytes = kMaxQueueBytes;
+  double request_timeout_s = 0;  // 0 is none.
+};
+
+struct FrontendStatus {
+  int open_requests = 0;
+  int preparing_requests = 0;  // Those of the open that have not reached a replica.
+  int max_open_requests = 0;
+  std::int64_t prompt_tokens = 0;  // Since the start, as is the next.
+  std::int64_t generation_tokens = 0;
+};
+
 // Any thread may call.
 class Frontend {
  public:
-  Frontend(ServedModel model, Replica& replica);
+  Frontend(ServedModel model, Replica& replica, const FrontendOptions& options = {});
+  ~Frontend();
 
-  // Returns at once. A stop request ends the work, and the sink may then hear nothing more.
-  void generate(Request request, std::shared_ptr<AnswerSink> sink, std::stop_token cancelled);
+  // Returns at once. Every outcome, a refusal too, arrives in `answer`, and is logged and counted.
+  void generate(Request request, std::shared_ptr<AnswerBuffer> answer);
+  // Logs and counts a request for generation that an API refused by itself.
+  void record_refusal(const RequestLabel& label, RequestError::Kind kind);
 
   // These two take as long as their input is, so an API calls them through defer(). They throw
-  // std::invalid_argument.
-  std::vector<TokenId> tokenize(std::string_view text, EncodeOptions options) const;
+  // what RequestError::from takes.
+  std::vector<TokenId> tokenize(const TokenizeRequest& request) const;
   std::string detokenize(std::span<const std::int64_t> ids, DecodeOptions options) const;
-  // Runs a task, which must not throw, where it delays neither steps nor connections. One
-  // with a long input, in bytes or tokens, does not delay short ones either.
-  void defer(std::size_t input_size, std::function<void()> task);
+  // Runs a task, which must not throw, where it delays neither steps nor connections. One with a
+  // long input does not delay short ones either. If too much is waiting already, it drops the task
+  // and returns the error.
+  [[nodiscard]] std::optional<RequestError> defer(std::size_t input_bytes,
+                                                  std::function<void()> task);
 
+  // Whether requests can be served now. This and the rest never wait for a step.
+  bool ready() const { return replica_.is_open(); }
   const ServedModel& model() const { return model_; }
+  FrontendStatus status() const;
   ReplicaStatus replica_status() const { return replica_.status(); }
+  // In Prometheus's text format, version 0.0.4.
+  std::string metrics_text() const;
 
  private:
+  TaskQueue& threads_for(std::size_t input_bytes);
+
   ServedModel model_;
   Replica& replica_;
+  FrontendOptions options_;
+  std::shared_ptr<Ledger> ledger_;
   std::atomic<JobId> next_job_ = 1;
   TaskQueue short_texts_;
   TaskQueue long_texts_;

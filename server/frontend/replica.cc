@@ -22,16 +22,20 @@ Replica::~Replica() {
   output_thread_.close();
 }
 
-void Replica::submit(Job job, std::shared_ptr<JobListener> listener, std::stop_token cancelled) {
-  update([this, job = std::move(job), listener = std::move(listener),
+void Replica::submit(std::vector<Job> jobs, std::shared_ptr<JobListener> listener,
+                     std::stop_token cancelled) {
+  update([this, jobs = std::move(jobs), listener = std::move(listener),
           cancelled = std::move(cancelled)]() mutable {
     if (cancelled.stop_requested()) return;
-    const JobId id = job.id;
-    OpenJob& open = open_jobs_[id];
-    open.listener = std::move(listener);
-    if (closed_because_) return abort_open_jobs(*closed_because_);
-    scheduler_.add(std::move(job));
-    open.on_cancel.emplace(cancelled, [this, id] { cancel(id); });
+    for (Job& job : jobs) {
+      const JobId id = job.id;
+      OpenJob& open = open_jobs_[id];
+      open.listener = listener;
+      if (closed_because_) return abort_open_jobs(*closed_because_);
+      for (int choice = 0; choice < job.choices; ++choice) open.choices.set(choice);
+      scheduler_.add(std::move(job));
+      open.on_cancel.emplace(cancelled, [this, id] { cancel(id); });
+    }
   });
 }
 
@@ -78,6 +82,18 @@ void Replica::cancel(JobId id) {
   });
 }
 
+void Replica::cancel(JobId id, int choice) {
+  update([this, id, choice] {
+    scheduler_.cancel(id, choice);
+    end_choice(id, choice);
+  });
+}
+
+void Replica::end_choice(JobId id, int choice) {
+  const auto open = open_jobs_.find(id);
+  if (open != open_jobs_.end() && open->second.choices.reset(choice).none()) open_jobs_.erase(open);
+}
+
 // Each rank feeds its own token into its next step, so a disagreement would corrupt the answer
 // without any other sign.
 StepResult Replica::take_agreed_result() {
@@ -99,10 +115,9 @@ void Replica::complete(StepResult result) {
   const Execution execution = result.execution;
   std::vector<std::pair<std::shared_ptr<JobListener>, JobOutput>> deliveries;
   for (JobOutput& output : scheduler_.complete(std::move(result))) {
-    const auto open = open_jobs_.find(output.job);
-    const bool last = output.finish.has_value();
-    deliveries.emplace_back(open->second.listener, std::move(output));
-    if (last) open_jobs_.erase(open);
+    std::shared_ptr<JobListener> listener = open_jobs_.at(output.job).listener;
+    if (output.finish) end_choice(output.job, output.choice);
+    deliveries.emplace_back(std::move(listener), std::move(output));
   }
   {
     // Before the delivery, so that a client that has its answer finds it in the status too.
@@ -113,12 +128,15 @@ void Replica::complete(StepResult result) {
   output_thread_.post([this, deliveries = std::move(deliveries)]() mutable {
     for (auto& [listener, output] : deliveries) {
       const JobId id = output.job;
-      if (!listener->on_output(std::move(output))) cancel(id);
+      const int choice = output.choice;
+      const bool goes_on = !output.finish;
+      if (!listener->on_output(std::move(output)) && goes_on) cancel(id, choice);
     }
   });
 }
 
 void Replica::abort_open_jobs(const std::string& cause) {
+  is_open_ = false;
   if (!closed_because_) closed_because_ = cause;
   for (const auto& [id, open] : open_jobs_) {
     output_thread_.post([listener = open.listener, cause] { listener->on_abort(cause); });

@@ -1,6 +1,8 @@
 // One copy of the model at work: the loop that feeds a scheduler's steps to a group of ranks.
 #pragma once
 
+#include <atomic>
+#include <bitset>
 #include <deque>
 #include <functional>
 #include <map>
@@ -15,6 +17,7 @@
 #include "weft/engine/overlap/options.h"
 #include "weft/engine/scheduler/scheduler.h"
 #include "weft/server/common/task_queue.h"
+#include "weft/server/frontend/limits.h"
 
 namespace weft {
 
@@ -40,7 +43,7 @@ class Ranks {
 class JobListener {
  public:
   virtual ~JobListener() = default;
-  // Returns whether the job should go on. Tokens already on their way may follow a `false`.
+  // Returns whether the choice should go on. Tokens already on their way may follow a `false`.
   virtual bool on_output(JobOutput output) = 0;
   virtual void on_abort(const std::string& cause) = 0;
 };
@@ -51,6 +54,7 @@ struct ReplicaStatus {
   Tactics tactics{};
   SchedulerStats load{};
   std::map<Execution, std::int64_t> steps{};
+  std::int64_t restarts = 0;
 };
 
 // Any thread may call, and no call waits for a step. Listeners run on a thread of their own, so the
@@ -60,23 +64,28 @@ class Replica {
   Replica(Ranks& ranks, const SchedulerOptions& options, const Tactics& tactics = {});
   ~Replica();
 
-  // The job must be one that Scheduler::add accepts. A stop request cancels it.
-  void submit(Job job, std::shared_ptr<JobListener> listener, std::stop_token cancelled);
+  // The jobs must be ones that Scheduler::add accepts. A stop request cancels them all.
+  void submit(std::vector<Job> jobs, std::shared_ptr<JobListener> listener,
+              std::stop_token cancelled);
   void receive(int rank, StepResult result);
   // Aborts the open jobs and all later ones.
   void close(std::string cause);
 
+  bool is_open() const { return is_open_; }
   ReplicaStatus status() const;
 
  private:
   struct OpenJob {
     std::shared_ptr<JobListener> listener;
+    std::bitset<kMaxChoicesPerPrompt> choices;  // Those that are open.
     std::optional<std::stop_callback<std::function<void()>>> on_cancel;
   };
 
   // Runs `change` on the step thread, and then sends every step that has become possible.
   void update(std::function<void()> change);
   void cancel(JobId id);
+  void cancel(JobId id, int choice);
+  void end_choice(JobId id, int choice);
   StepResult take_agreed_result();
   void complete(StepResult result);
   void abort_open_jobs(const std::string& cause);
@@ -89,6 +98,7 @@ class Replica {
   std::vector<std::deque<StepResult>> results_;  // By rank.
   std::optional<std::string> closed_because_;
 
+  std::atomic<bool> is_open_ = true;
   mutable std::mutex status_mutex_;
   ReplicaStatus status_;
 

@@ -3,7 +3,10 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
+#include "weft/engine/step/step.h"
+#include "weft/engine/text/chat_template.h"
 #include "weft/engine/text/generation_defaults.h"
 #include "weft/engine/text/tokenizer.h"
 
@@ -18,7 +21,14 @@ struct ServedModel {
   int max_model_len = 0;
   int max_logprobs = 0;
   GenerationDefaults defaults{};
-  std::optional<Tokenizer> tokenizer{};  // A model with dummy weights may lack one.
+  // A model with dummy weights may lack these two.
+  std::optional<Tokenizer> tokenizer{};
+  std::optional<ChatTemplate> chat_template{};
+
+  // They may start or end inside a character. Empty for an id that the tokenizer lacks.
+  std::string_view token_bytes(TokenId id) const;
+  // The same as valid UTF-8, with U+FFFD for a part of a character.
+  std::string token_text(TokenId id) const;
 };
 
 }  // namespace weft

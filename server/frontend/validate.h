@@ -1,6 +1,8 @@
 // Checks what a client sent, so that nothing past this point can be harmed by it. Everything here
-// throws std::invalid_argument, naming the field.
+// throws InvalidField.
 #pragma once
+
+#include <fmt/core.h>
 
 #include <cstdint>
 #include <span>
@@ -12,16 +14,24 @@
 
 namespace weft {
 
-// Each stop string costs time for each token, on a thread that all answers share.
-inline constexpr int kMaxStopStrings = 256;
-inline constexpr int kMaxStopStringBytes = 4096;
+template <typename... Args>
+void require_of(std::string_view field, bool condition, fmt::format_string<Args...> message,
+                Args&&... args) {
+  if (!condition) throw InvalidField(field, fmt::format(message, std::forward<Args>(args)...));
+}
 
-const Tokenizer& tokenizer_of(const ServedModel& model);
+std::uint64_t random_bits();
+
+// For a `field` that holds text.
+const Tokenizer& tokenizer_for(std::string_view field, const ServedModel& model);
 
 std::vector<TokenId> checked_token_ids(std::span<const std::int64_t> ids, std::string_view field,
                                        const ServedModel& model);
 
-// Tokenizes the prompt and fills in the model's defaults and a seed.
-Job make_job(JobId id, const Request& request, const ServedModel& model);
+// Those of all prompts. It takes constant time.
+int checked_choices(const Request& request);
+
+// All of a job but its id, prompt and seed, with the model's defaults filled in.
+Job job_settings(const Request& request, const ServedModel& model);
 
 }  // namespace weft

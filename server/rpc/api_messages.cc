@@ -1,57 +1,100 @@
 #include "weft/server/rpc/api_messages.h"
 
+#include <nlohmann/json.hpp>
+
+#include <utility>
+
 namespace weft {
 namespace {
 
-v1::TokenLogprobs logprobs_of(const SampledToken& token) {
+using Json = nlohmann::ordered_json;
+
+Json content_of(const v1::ChatMessage& message) {
+  if (message.content_parts().empty()) return message.content();
+  if (!message.content().empty()) {
+    throw InvalidField("messages", "a message has both content and content_parts");
+  }
+  Json parts;
+  for (const v1::ContentPart& part : message.content_parts()) {
+    if (!part.has_text()) throw InvalidField("messages", "one of content_parts has no text");
+    parts.push_back({{"type", "text"}, {"text", part.text()}});
+  }
+  return parts;
+}
+
+Chat chat_of(const v1::Chat& message) {
+  Chat chat{.messages_json = "[",
+            .template_kwargs_json = message.chat_template_kwargs(),
+            .continue_final_message = message.continue_final_message()};
+  if (message.has_add_generation_prompt()) {
+    chat.add_generation_prompt = message.add_generation_prompt();
+  }
+  for (const char* separator = ""; const v1::ChatMessage& turn : message.messages()) {
+    Json json = {{"role", turn.role()}, {"content", content_of(turn)}};
+    if (turn.has_name()) json["name"] = turn.name();
+    chat.messages_json += std::exchange(separator, ",") + json.dump();
+    // Two bytes of a message can become fifteen times as much JSON.
+    if (chat.messages_json.size() > 2 * kMaxRequestBytes) {
+      throw InvalidField("messages", "the chat is too long to be written as JSON");
+    }
+  }
+  chat.messages_json += ']';
+  return chat;
+}
+
+// Of a GenerateRequest or a Prompt.
+template <typename Message>
+Prompt prompt_of(const Message& message) {
+  if (message.has_text()) return message.text();
+  if (message.has_chat()) return chat_of(message.chat());
+  return std::vector(message.token_ids().ids().begin(), message.token_ids().ids().end());
+}
+
+void read_sampling(const v1::Sampling& sampling, Request& request) {
+  if (sampling.has_temperature()) request.temperature = sampling.temperature();
+  if (sampling.has_top_k()) request.top_k = sampling.top_k();
+  if (sampling.has_top_p()) request.top_p = sampling.top_p();
+  if (sampling.has_min_p()) request.min_p = sampling.min_p();
+  if (sampling.has_repetition_penalty()) request.repetition_penalty = sampling.repetition_penalty();
+  if (sampling.has_seed()) request.seed = sampling.seed();
+  request.presence_penalty = sampling.presence_penalty();
+  request.frequency_penalty = sampling.frequency_penalty();
+  for (const auto& [id, bias] : sampling.logit_bias()) request.logit_bias.emplace_back(id, bias);
+}
+
+void read_stopping(const v1::Stopping& stopping, Request& request) {
+  if (stopping.has_max_tokens()) request.max_tokens = stopping.max_tokens();
+  request.min_tokens = stopping.min_tokens();
+  request.stop.assign(stopping.stop().begin(), stopping.stop().end());
+  request.stop_token_ids.assign(stopping.stop_token_ids().begin(), stopping.stop_token_ids().end());
+  request.ignore_eos = stopping.ignore_eos();
+}
+
+v1::TokenLogprobs logprobs_of(const AnswerToken& token, const ServedModel& model) {
   v1::TokenLogprobs message;
-  message.set_logprob(token.chosen.logprob);
+  if (token.logprob) message.set_logprob(*token.logprob);
+  message.set_token(std::string(model.token_bytes(token.id)));
+  message.set_text_offset(token.text_offset);
   for (const TokenLogprob& alternative : token.top) {
     v1::Alternative& out = *message.add_top();
     out.set_token_id(alternative.token);
     out.set_logprob(alternative.logprob);
+    out.set_token(std::string(model.token_bytes(alternative.token)));
   }
   return message;
 }
 
-}  // namespace
-
-Request from_api(const v1::GenerateRequest& message) {
-  Request request;
-  if (message.has_text()) {
-    request.prompt = message.text();
-  } else {
-    request.prompt =
-        std::vector(message.token_ids().ids().begin(), message.token_ids().ids().end());
-  }
-  if (message.has_logprobs()) request.logprobs = message.logprobs();
-
-  const v1::Sampling& sampling = message.sampling();
-  if (sampling.has_temperature()) request.temperature = sampling.temperature();
-  if (sampling.has_top_k()) request.top_k = sampling.top_k();
-  if (sampling.has_top_p()) request.top_p = sampling.top_p();
-  if (sampling.has_seed()) request.seed = sampling.seed();
-
-  const v1::Stopping& stopping = message.stopping();
-  if (stopping.has_max_tokens()) request.max_tokens = stopping.max_tokens();
-  request.stop.assign(stopping.stop().begin(), stopping.stop().end());
-  request.stop_token_ids.assign(stopping.stop_token_ids().begin(), stopping.stop_token_ids().end());
-  request.ignore_eos = stopping.ignore_eos();
-  return request;
-}
-
-v1::GenerateResponse to_api(const Delta& delta, bool with_logprobs) {
-  v1::GenerateResponse message;
+v1::Choice choice_of(const Delta& delta, bool with_logprobs, const ServedModel& model) {
+  v1::Choice message;
+  message.set_index(delta.index);
   message.set_text(delta.text);
-  for (const SampledToken& token : delta.tokens) {
-    message.add_token_ids(token.chosen.token);
-    if (with_logprobs) *message.add_logprobs() = logprobs_of(token);
+  for (const AnswerToken& token : delta.tokens) {
+    message.add_token_ids(token.id);
+    if (with_logprobs) *message.add_logprobs() = logprobs_of(token, model);
   }
   if (delta.finish) {
-    const bool stopped = delta.finish->reason == FinishReason::kStop;
+    const bool stopped = delta.finish == FinishReason::kStop;
     message.set_finish_reason(stopped ? v1::FINISH_REASON_STOP : v1::FINISH_REASON_LENGTH);
-    message.mutable_usage()->set_prompt_tokens(delta.finish->prompt_tokens);
-    message.mutable_usage()->set_completion_tokens(delta.finish->completion_tokens);
   }
   return message;
 }
@@ -64,6 +107,7 @@ v1::ModelStatus to_api(const ServedModel& model) {
   message.set_quantization(model.quantization);
   message.set_vocab_size(model.vocab_size);
   message.set_max_model_len(model.max_model_len);
+  message.set_has_chat_template(model.chat_template && !model.chat_template->problem());
   return message;
 }
 
@@ -82,6 +126,13 @@ v1::ReplicaStatus to_api(const ReplicaStatus& status) {
   message.set_kv_blocks(status.limits.kv_blocks);
   message.set_kv_blocks_in_use(status.load.kv_blocks_in_use);
   message.set_preemptions(status.load.preemptions);
+  message.set_kv_blocks_cached(status.load.kv_blocks_cached);
+  message.set_prefix_query_tokens(status.load.prefix_query_tokens);
+  message.set_prefix_hit_tokens(status.load.prefix_hit_tokens);
+  message.set_swap_blocks(status.limits.swap_blocks);
+  message.set_swap_blocks_in_use(status.load.swap_blocks_in_use);
+  message.set_swapped_requests(status.load.swapped);
+  message.set_swaps(status.load.swaps);
   for (const auto& [execution, count] : status.steps) {
     v1::StepCount& out = *message.add_steps();
     out.set_schedule(std::string(name_of(execution.schedule)));
@@ -98,6 +149,56 @@ v1::ReplicaStatus to_api(const ReplicaStatus& status) {
     out.set_reduce(std::string(name_of(tactic.reduce)));
     out.set_spare_sms(tactic.spare_sms);
   }
+  return message;
+}
+
+}  // namespace
+
+Request from_api(const v1::GenerateRequest& message) {
+  Request request{.echo = message.echo(), .cache_salt = message.cache_salt()};
+  if (!message.has_batch()) request.prompts.push_back(prompt_of(message));
+  for (const v1::Prompt& prompt : message.batch().prompts()) {
+    request.prompts.push_back(prompt_of(prompt));
+  }
+  if (message.has_n()) request.n = message.n();
+  if (message.has_logprobs()) request.logprobs = message.logprobs();
+  read_sampling(message.sampling(), request);
+  read_stopping(message.stopping(), request);
+  return request;
+}
+
+TokenizeRequest from_api(const v1::TokenizeRequest& message) {
+  TokenizeRequest request{.input = message.text()};
+  if (message.has_chat()) request.input = chat_of(message.chat());
+  if (message.has_add_special_tokens()) request.add_special_tokens = message.add_special_tokens();
+  return request;
+}
+
+v1::GenerateResponse to_api(const Progress& progress, bool with_logprobs,
+                            const ServedModel& model) {
+  v1::GenerateResponse message;
+  for (const Delta& delta : progress.deltas) {
+    *message.add_choices() = choice_of(delta, with_logprobs, model);
+  }
+  if (progress.usage) {
+    v1::Usage& usage = *message.mutable_usage();
+    usage.set_prompt_tokens(progress.usage->prompt_tokens);
+    usage.set_completion_tokens(progress.usage->completion_tokens);
+    usage.set_cached_tokens(progress.usage->cached_tokens);
+  }
+  return message;
+}
+
+v1::GetStatusResponse status_of(const Frontend& frontend) {
+  const FrontendStatus status = frontend.status();
+  v1::GetStatusResponse message;
+  message.set_ready(frontend.ready());
+  *message.mutable_model() = to_api(frontend.model());
+  *message.add_replicas() = to_api(frontend.replica_status());
+  message.set_open_requests(status.open_requests);
+  message.set_max_open_requests(status.max_open_requests);
+  message.set_prompt_tokens(status.prompt_tokens);
+  message.set_generation_tokens(status.generation_tokens);
   return message;
 }
 

@@ -6,10 +6,11 @@
 
 namespace weft {
 
+// These throw std::invalid_argument for a message that the front-end's types cannot express.
 Request from_api(const v1::GenerateRequest& message);
+TokenizeRequest from_api(const v1::TokenizeRequest& message);
 
-v1::GenerateResponse to_api(const Delta& delta, bool with_logprobs);
-v1::ModelStatus to_api(const ServedModel& model);
-v1::ReplicaStatus to_api(const ReplicaStatus& status);
+v1::GenerateResponse to_api(const Progress& progress, bool with_logprobs, const ServedModel& model);
+v1::GetStatusResponse status_of(const Frontend& frontend);
 
 }  // namespace weft

@@ -17,8 +17,6 @@
 namespace weft {
 namespace {
 
-// Room for a prompt of a million tokens.
-constexpr int kMaxRequestBytes = 8 << 20;
 constexpr std::chrono::seconds kShutdownGrace{1};
 
 grpc::Status not_ready() {
@@ -46,7 +44,7 @@ class ApiServer::Service final : public v1::Inference::CallbackService {
                     v1::GenerateResponse* response) override {
     Frontend* frontend = frontend_;
     if (frontend == nullptr) return reply(*context, not_ready());
-    return start_unary_call(*frontend, *request, *response);
+    return start_unary_call(*frontend, *request, *context, *response);
   }
 
   AnswerStream* GenerateStream(Context* context, const v1::GenerateRequest* request) override {
@@ -57,16 +55,16 @@ class ApiServer::Service final : public v1::Inference::CallbackService {
 
   Reactor* Tokenize(Context* context, const v1::TokenizeRequest* request,
                     v1::TokenizeResponse* response) override {
-    return reply_later(*context, request->text().size(), [=](const Frontend& frontend) {
-      const bool special = !request->has_add_special_tokens() || request->add_special_tokens();
-      const auto ids = frontend.tokenize(request->text(), {.add_special_tokens = special});
+    return reply_later(*context, request->ByteSizeLong(), [=](const Frontend& frontend) {
+      const std::vector<TokenId> ids = frontend.tokenize(from_api(*request));
       response->mutable_token_ids()->Add(ids.begin(), ids.end());
     });
   }
 
   Reactor* Detokenize(Context* context, const v1::DetokenizeRequest* request,
                       v1::DetokenizeResponse* response) override {
-    return reply_later(*context, request->token_ids().size(), [=](const Frontend& frontend) {
+    const std::size_t bytes = request->token_ids().size() * sizeof(std::int64_t);
+    return reply_later(*context, bytes, [=](const Frontend& frontend) {
       const std::span ids(request->token_ids().data(), request->token_ids().size());
       response->set_text(
           frontend.detokenize(ids, {.skip_special_tokens = request->skip_special_tokens()}));
@@ -75,30 +73,28 @@ class ApiServer::Service final : public v1::Inference::CallbackService {
 
   Reactor* GetStatus(Context* context, const v1::GetStatusRequest* /*request*/,
                      v1::GetStatusResponse* response) override {
+    if (const Frontend* frontend = frontend_) *response = status_of(*frontend);
     response->set_version(kVersion);
-    if (const Frontend* frontend = frontend_) {
-      response->set_ready(true);
-      *response->mutable_model() = to_api(frontend->model());
-      *response->add_replicas() = to_api(frontend->replica_status());
-    }
     return reply(*context, grpc::Status::OK);
   }
 
  private:
-  Reactor* reply_later(Context& context, std::size_t input_size,
+  Reactor* reply_later(Context& context, std::size_t input_bytes,
                        std::function<void(const Frontend&)> work) {
     Frontend* frontend = frontend_;
     if (frontend == nullptr) return reply(context, not_ready());
     Reactor* reactor = context.DefaultReactor();
-    frontend->defer(input_size, [&context, frontend, reactor, work = std::move(work)] {
-      try {
-        if (context.IsCancelled()) return reactor->Finish(grpc::Status::CANCELLED);
-        work(*frontend);
-        reactor->Finish(grpc::Status::OK);
-      } catch (const std::exception& error) {
-        reactor->Finish(status_of(RequestError::from(error)));
-      }
-    });
+    const auto refusal =
+        frontend->defer(input_bytes, [&context, frontend, reactor, work = std::move(work)] {
+          try {
+            if (context.IsCancelled()) return reactor->Finish(grpc::Status::CANCELLED);
+            work(*frontend);
+            reactor->Finish(grpc::Status::OK);
+          } catch (const std::exception& error) {
+            reactor->Finish(status_of(RequestError::from(error)));
+          }
+        });
+    if (refusal) reactor->Finish(status_of(*refusal));
     return reactor;
   }
 

@@ -17,7 +17,7 @@ struct ApiOptions {
   std::string host = "127.0.0.1";
   int port = 50051;  // 0 picks a free one.
   // A stream whose client takes no message for this long is cancelled.
-  std::chrono::milliseconds stall_limit = std::chrono::seconds(60);
+  std::chrono::milliseconds stall_limit = kStallLimit;
 };
 
 class ApiServer {

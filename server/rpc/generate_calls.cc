@@ -5,45 +5,70 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <stop_token>
 #include <utility>
 
+#include "weft/engine/text/utf8.h"
 #include "weft/server/rpc/api_messages.h"
 
 namespace weft {
 namespace {
 
-// Gathers an answer's deltas until the reactor takes them. gRPC and the front-end each own the call
-// for as long as they may call it.
+constexpr const char* kRequestIdKey = "x-request-id";
+// A gRPC status travels in a header, and clients refuse more than 8 KiB of those. Escaping can
+// triple its size.
+constexpr std::size_t kMaxStatusBytes = 2000;
+
+RequestLabel label_call(grpc::CallbackServerContext& context) {
+  const auto offered = context.client_metadata().find(kRequestIdKey);
+  RequestLabel label{.id = offered == context.client_metadata().end()
+                               ? request_id()
+                               : request_id({offered->second.data(), offered->second.size()}),
+                     .api = "grpc"};
+  context.AddInitialMetadata(kRequestIdKey, label.id);
+  return label;
+}
+
+std::optional<std::chrono::steady_clock::time_point> deadline_of(
+    const grpc::CallbackServerContext& context) {
+  constexpr std::chrono::years kNever{1};
+  const auto left = context.deadline() - std::chrono::system_clock::now();
+  if (left > kNever) return std::nullopt;
+  return std::chrono::steady_clock::now() + left;
+}
+
+// Passes an answer from its buffer to the reactor. It owns itself until gRPC is done with it.
 template <typename Reactor>
-class Call : public Reactor, public AnswerSink {
+class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor>> {
  public:
-  static Reactor* start(const std::shared_ptr<Call>& call, Frontend& frontend,
-                        const v1::GenerateRequest& request) {
-    call->self_ = call;
-    call->with_logprobs_ = request.has_logprobs();
-    frontend.generate(from_api(request), call, call->cancel_.get_token());
-    return call.get();
-  }
+  Call(Frontend& frontend, const v1::GenerateRequest& request, grpc::CallbackServerContext& context)
+      : frontend(frontend), context(context), request_(request) {}
 
-  void on_delta(Delta delta) final {
-    update([&] {
-      if (delta.finish && !outcome) outcome = grpc::Status::OK;
-      backlog_.append(std::move(delta));
+  Reactor* start(Delivery delivery) {
+    self_ = this->shared_from_this();
+    answer = std::make_shared<AnswerBuffer>(delivery, [weak = this->weak_from_this()] {
+      if (const auto call = weak.lock()) call->update([] {});
     });
-  }
-
-  void on_error(const RequestError& error) final {
-    update([&] { outcome = status_of(error); });
+    RequestLabel label = label_call(context);
+    try {
+      Request request = from_api(request_);
+      request.label = std::move(label);
+      request.deadline = deadline_of(context);
+      frontend.generate(std::move(request), answer);
+    } catch (const std::exception& exception) {
+      const RequestError error = RequestError::from(exception);
+      frontend.record_refusal(label, error.kind);
+      answer->fail(error);
+    }
+    return this;
   }
 
   void OnCancel() final {
-    cancel_.request_stop();
+    answer->cancel();
     update([&] { outcome = grpc::Status::CANCELLED; });
   }
 
   void OnDone() final {
-    cancel_.request_stop();
+    answer->cancel();
     self_.reset();
   }
 
@@ -59,9 +84,17 @@ class Call : public Reactor, public AnswerSink {
     if (!finished_) advance();
   }
 
-  bool has_backlog() const { return !backlog_.tokens.empty(); }
-  v1::GenerateResponse take_backlog() {
-    return to_api(std::exchange(backlog_, {}), with_logprobs_);
+  // The last progress sets the outcome.
+  std::optional<Progress> take() {
+    std::optional<Progress> progress = answer->take();
+    if (progress && progress->is_last()) {
+      outcome = progress->error ? status_of(*progress->error) : grpc::Status::OK;
+    }
+    return progress;
+  }
+
+  v1::GenerateResponse message_of(const Progress& progress) const {
+    return to_api(progress, request_.has_logprobs(), frontend.model());
   }
 
   void finish() {
@@ -69,45 +102,62 @@ class Call : public Reactor, public AnswerSink {
     this->Finish(*outcome);
   }
 
-  std::optional<grpc::Status> outcome;  // Set once no more deltas will come.
+  Frontend& frontend;
+  grpc::CallbackServerContext& context;
+  std::shared_ptr<AnswerBuffer> answer;
+  std::optional<grpc::Status> outcome;  // Set once nothing more is to be taken.
 
  private:
+  const v1::GenerateRequest& request_;
   std::shared_ptr<Call> self_;
-  std::stop_source cancel_;
-  bool with_logprobs_ = false;
   std::mutex mutex_;
-  Delta backlog_;
   bool finished_ = false;
 };
 
 class UnaryCall final : public Call<grpc::ServerUnaryReactor> {
  public:
-  explicit UnaryCall(v1::GenerateResponse& response) : response_(response) {}
+  UnaryCall(Frontend& frontend, const v1::GenerateRequest& request,
+            grpc::CallbackServerContext& context, v1::GenerateResponse& response)
+      : Call(frontend, request, context), response_(response) {}
 
  private:
   void advance() override {
+    if (!outcome) {
+      whole_ = take();
+      if (whole_ && defer_if_long()) return;
+    }
     if (!outcome) return;
-    if (outcome->ok()) response_ = take_backlog();
+    if (outcome->ok()) response_ = message_of(*whole_);
     finish();
   }
 
+  // Writing a long answer would hold up all streams, whose thread this is.
+  bool defer_if_long() {
+    constexpr std::size_t kLongBytes = 64 << 10;
+    std::size_t bytes = 0;
+    for (const Delta& delta : whole_->deltas) bytes += bytes_of(delta);
+    const auto resume = [call = std::static_pointer_cast<UnaryCall>(shared_from_this())] {
+      call->update([] {});
+    };
+    return bytes >= kLongBytes && !frontend.defer(bytes, resume);
+  }
+
   v1::GenerateResponse& response_;
+  std::optional<Progress> whole_;
 };
 
-// One message is written at a time, and the next holds all that came meanwhile. So a slow reader
-// costs no more memory than a unary call, and holds no slot or block for longer than a fast one.
-class StreamingCall final : public Call<AnswerStream>,
-                            public std::enable_shared_from_this<StreamingCall> {
+// One message is written at a time, and the next holds what came meanwhile. So a slow reader holds
+// no slot or block for longer than a fast one.
+class StreamingCall final : public Call<AnswerStream> {
  public:
-  StreamingCall(grpc::CallbackServerContext& context, std::chrono::milliseconds stall_limit)
-      : context_(context), stall_limit_(stall_limit) {}
+  StreamingCall(Frontend& frontend, const v1::GenerateRequest& request,
+                grpc::CallbackServerContext& context, std::chrono::milliseconds stall_limit)
+      : Call(frontend, request, context), stall_limit_(stall_limit) {}
 
   void OnWriteDone(bool ok) override {
     update([&] {
       write_deadline_.reset();
-      if (ok) return;
-      outcome = grpc::Status::CANCELLED;
-      finish();
+      if (!ok) outcome = grpc::Status::CANCELLED;
     });
   }
 
@@ -115,36 +165,35 @@ class StreamingCall final : public Call<AnswerStream>,
   using Clock = std::chrono::system_clock;  // The one that grpc::Alarm takes.
 
   void advance() override {
-    if (!write_deadline_ && has_backlog()) {
-      message_ = take_backlog();
+    while (!write_deadline_ && !outcome) {
+      const std::optional<Progress> progress = take();
+      if (!progress) return;
+      if (progress->deltas.empty()) continue;
+      message_ = message_of(*progress);
       write_deadline_ = Clock::now() + stall_limit_;
       StartWrite(&message_);
     }
-    if (write_deadline_) {
-      if (!stall_alarm_) set_stall_alarm();
-    } else if (outcome) {
-      finish();
-    }
+    if (!write_deadline_) return finish();
+    if (!stall_alarm_) set_stall_alarm();
   }
 
   // Set for one write and left to run out, which is far cheaper than an alarm for each.
   void set_stall_alarm() {
     stall_alarm_.emplace().Set(*write_deadline_, [weak = weak_from_this()](bool /*expired*/) {
-      if (const auto call = weak.lock()) call->check_for_stall();
+      if (const auto call = weak.lock()) static_cast<StreamingCall&>(*call).check_for_stall();
     });
   }
 
   void check_for_stall() {
     update([&] {
       if (write_deadline_ && *write_deadline_ <= Clock::now()) {
-        context_.TryCancel();
+        context.TryCancel();
       } else {
         stall_alarm_.reset();
       }
     });
   }
 
-  grpc::CallbackServerContext& context_;
   std::chrono::milliseconds stall_limit_;
   v1::GenerateResponse message_;
   std::optional<Clock::time_point> write_deadline_;  // Set while message_ is being written.
@@ -160,21 +209,24 @@ class RefusedStream final : public AnswerStream {
 }  // namespace
 
 grpc::Status status_of(const RequestError& error) {
-  using enum RequestError::Kind;
-  if (error.kind == kInvalid) return {grpc::INVALID_ARGUMENT, error.message};
-  return {error.kind == kUnavailable ? grpc::UNAVAILABLE : grpc::INTERNAL, error.message};
+  constexpr grpc::StatusCode kCodes[] = {grpc::INVALID_ARGUMENT, grpc::RESOURCE_EXHAUSTED,
+                                         grpc::DEADLINE_EXCEEDED, grpc::UNAVAILABLE,
+                                         grpc::INTERNAL};
+  std::string start = error.message.substr(0, kMaxStatusBytes);
+  return {kCodes[static_cast<int>(error.kind)], take_text(start)};
 }
 
 grpc::ServerUnaryReactor* start_unary_call(Frontend& frontend, const v1::GenerateRequest& request,
+                                           grpc::CallbackServerContext& context,
                                            v1::GenerateResponse& response) {
-  return UnaryCall::start(std::make_shared<UnaryCall>(response), frontend, request);
+  return std::make_shared<UnaryCall>(frontend, request, context, response)->start(Delivery::kWhole);
 }
 
 AnswerStream* start_streaming_call(Frontend& frontend, const v1::GenerateRequest& request,
                                    grpc::CallbackServerContext& context,
                                    std::chrono::milliseconds stall_limit) {
-  return StreamingCall::start(std::make_shared<StreamingCall>(context, stall_limit), frontend,
-                              request);
+  return std::make_shared<StreamingCall>(frontend, request, context, stall_limit)
+      ->start(Delivery::kStream);
 }
 
 AnswerStream* refuse_streaming_call(const grpc::Status& status) {

@@ -17,6 +17,7 @@ grpc::Status status_of(const RequestError& error);
 
 // Each returns a reactor that owns itself until the call is done.
 grpc::ServerUnaryReactor* start_unary_call(Frontend& frontend, const v1::GenerateRequest& request,
+                                           grpc::CallbackServerContext& context,
                                            v1::GenerateResponse& response);
 // A client that takes no message for `stall_limit` has its call cancelled.
 AnswerStream* start_streaming_call(Frontend& frontend, const v1::GenerateRequest& request,

@@ -50,7 +50,7 @@ class FakeInference : public v1::Inference::Service {
   grpc::Status Generate(grpc::ServerContext*, const v1::GenerateRequest* request,
                         v1::GenerateResponse* response) override {
     if (!request->has_text()) return {grpc::INVALID_ARGUMENT, "the prompt is missing"};
-    response->set_text(request->text());
+    response->add_choices()->set_text(request->text());
     return grpc::Status::OK;
   }
 
@@ -63,8 +63,8 @@ class FakeInference : public v1::Inference::Service {
         return ends_with_error ? grpc::Status(grpc::UNAVAILABLE, "rank 1 was lost")
                                : grpc::Status::OK;
       v1::GenerateResponse message;
-      message.set_text((i > 0 ? " " : "") + std::to_string(i));
-      message.add_token_ids(i);
+      message.add_choices()->set_text((i > 0 ? " " : "") + std::to_string(i));
+      message.mutable_choices(0)->add_token_ids(i);
       if (!writer->Write(message)) {
         cancelled.release();
         return grpc::Status::CANCELLED;
@@ -153,7 +153,7 @@ grpc::StatusCode code_of(Action action) {
 TEST_F(ClientTest, CarriesMessagesPastTheDefaultLimit) {
   v1::GenerateRequest request;
   request.set_text(std::string(5 << 20, 'x'));
-  EXPECT_TRUE(client.generate(request).text() == request.text());
+  EXPECT_TRUE(client.generate(request).choices(0).text() == request.text());
 }
 
 TEST_F(ClientTest, TokenizesAndDetokenizes) {

@@ -13,6 +13,7 @@ from harness import Build, Server, flags  # noqa: E402
 # Small enough for several servers to share a GPU, or two cores.
 SERVE_DEFAULTS = {
     "grpc_port": 0,
+    "port": 0,
     "device": "cpu",
     "threads": 1,
     "overlap": "off",

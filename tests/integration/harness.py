@@ -1,4 +1,4 @@
-"""Runs the built `weft` program and talks to it as any gRPC client would."""
+"""Runs the built `weft` program and talks to it as a gRPC client with no generated code would."""
 
 import contextlib
 import os
@@ -9,7 +9,10 @@ import time
 from pathlib import Path
 
 import grpc
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pool, message_factory
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
 
 # Bounds that turn a hang into a failure. A first start may download a model.
 START_TIMEOUT_S = 600
@@ -39,14 +42,54 @@ def flags(**options):
     return words
 
 
-def request(prompt, *, temperature=0, top_k=None, top_p=None, seed=None, logprobs=None, **stopping):
+SAMPLING_FIELDS = {"temperature", "top_k", "top_p", "min_p", "seed", "logit_bias"} | {
+    f"{kind}_penalty" for kind in ["repetition", "presence", "frequency"]
+}
+STOPPING_FIELDS = {"max_tokens", "min_tokens", "stop", "stop_token_ids", "ignore_eos"}
+
+
+def prompt_fields(prompt):
+    """A text, a list of ids, a dict of Chat's fields, or a tuple of any of those as a batch."""
+    if isinstance(prompt, tuple):
+        return {"batch": {"prompts": [prompt_fields(one) for one in prompt]}}
+    if isinstance(prompt, list):
+        return {"token_ids": {"ids": prompt}}
+    return {"text" if isinstance(prompt, str) else "chat": prompt}
+
+
+def request(prompt, **settings):
     """The fields of a GenerateRequest, greedy unless told otherwise."""
-    return {
-        **({"text": prompt} if isinstance(prompt, str) else {"token_ids": {"ids": prompt}}),
-        "sampling": {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed},
-        "stopping": stopping,
-        "logprobs": logprobs,
-    }
+    fields = prompt_fields(prompt) | {"sampling": {"temperature": 0}, "stopping": {}}
+    for name, value in settings.items():
+        if name in SAMPLING_FIELDS:
+            fields["sampling"][name] = value
+        elif name in STOPPING_FIELDS:
+            fields["stopping"][name] = value
+        else:
+            fields[name] = value
+    return fields
+
+
+class Answer:
+    """A GenerateResponse. If it has one choice, that choice's fields are its own too."""
+
+    def __init__(self, response):
+        self.choices, self.usage = list(response.choices), response.usage
+
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        (choice,) = self.choices
+        return getattr(choice, name)
+
+    def __eq__(self, other):
+        """The usage is left out, since its cached tokens depend on earlier requests."""
+        return self.choices == other.choices
+
+    __hash__ = None
+
+    def __repr__(self):
+        return repr(self.choices)
 
 
 class Build:
@@ -55,11 +98,6 @@ class Build:
     def __init__(self, folder: Path, cache_root: Path):
         self.programs = folder / "bin"
         self._cache_root = cache_root
-        descriptors = (folder / "tests/integration/api.binpb").read_bytes()
-        pool = descriptor_pool.DescriptorPool()
-        for file in descriptor_pb2.FileDescriptorSet.FromString(descriptors).file:
-            pool.Add(file)
-        self.service = pool.FindServiceByName("weft.v1.Inference")
 
     def spawn(self, *args, env=None, **popen):
         """Starts `weft` in a process group of its own, without the caller's WEFT_* settings."""
@@ -89,9 +127,8 @@ class Server:
     """One `weft serve` and a client of it."""
 
     def __init__(self, build: Build, args, log_path: Path, env=None):
-        self._service = build.service
         self._log_path = log_path
-        self.address = self.channel = None
+        self.address = self.http_url = self.channel = self._service = None
         with log_path.open("w") as log:
             self.process = build.spawn("serve", *args, env=env, stderr=log)
 
@@ -102,10 +139,13 @@ class Server:
     def wait_until_ready(self):
         def announced():
             assert self.process.poll() is None, f"the server ended before it was ready:\n{self.log}"
-            return re.search(r"ready on (\S+:\d+)\s", self.log)
+            return re.search(r'ready on (\S+:\d+)(?: .*(http://[^\s"]+))?.*\n', self.log)
 
-        self.address = wait_until(announced, "the server to be ready", START_TIMEOUT_S)[1]
+        ready = wait_until(announced, "the server to be ready", START_TIMEOUT_S)
+        self.address, self.http_url = ready.groups()
         self.channel = grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)])
+        pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
+        self._service = pool.FindServiceByName("weft.v1.Inference")
 
     def close(self):
         if self.channel:
@@ -115,22 +155,24 @@ class Server:
             self.process.wait(TIMEOUT_S)
         kill_group(self.process)
 
-    def _method(self, name):
+    def method(self, name):
+        """A callable of grpcio's that takes the request's fields as a dict."""
         method = self._service.methods_by_name[name]
         request_class = message_factory.GetMessageClass(method.input_type)
+        parse = message_factory.GetMessageClass(method.output_type).FromString
         make = self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
         return make(
             f"/{self._service.full_name}/{name}",
             lambda fields: request_class(**fields).SerializeToString(),
-            message_factory.GetMessageClass(method.output_type).FromString,
+            (lambda data: Answer(parse(data))) if name.startswith("Generate") else parse,
         )
 
     def call(self, name, **fields):
-        return self._method(name)(fields, timeout=TIMEOUT_S)
+        return self.method(name)(fields, timeout=TIMEOUT_S)
 
     def submit(self, prompt, timeout_s=TIMEOUT_S, **settings):
         """Starts a Generate call and returns its future."""
-        return self._method("Generate").future(request(prompt, **settings), timeout=timeout_s)
+        return self.method("Generate").future(request(prompt, **settings), timeout=timeout_s)
 
     def generate(self, prompt, **settings):
         return self.submit(prompt, **settings).result()

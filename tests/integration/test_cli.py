@@ -160,7 +160,7 @@ def test_a_worker_reads_variables(build):
 
 
 def test_sampling_keys_that_are_not_applied_get_one_warning(serve, llama):
-    keys = {"repetition_penalty": 1.05, "max_new_tokens": 9, "min_p": 0.0, "typical_p": None}
+    keys = {"repetition_penalty": 1.05, "max_new_tokens": 9, "num_beams": 4, "typical_p": None}
     llama.write_json("generation_config.json", keys)
     (warning,) = re.findall("warning: .*does not apply", serve(llama.folder, tp=2).log)
-    assert "sets max_new_tokens=9, repetition_penalty=1.05, which" in warning
+    assert "sets max_new_tokens=9, num_beams=4, which" in warning

@@ -64,7 +64,7 @@ struct Stream {
       : reader(stub.GenerateStream(&context, request_for(max_tokens))) {}
 
   grpc::StatusCode read_to_end() {
-    for (v1::GenerateResponse message; reader->Read(&message);) text += message.text();
+    for (v1::GenerateResponse message; reader->Read(&message);) text += message.choices(0).text();
     return reader->Finish().error_code();
   }
 

@@ -56,8 +56,8 @@ bool eventually(Condition condition) {
 // Two ranks that answer each step at once.
 class FakeReplica final : public Ranks {
  public:
-  explicit FakeReplica(ServedModel model = fake_served_model())
-      : frontend(std::move(model), replica) {}
+  explicit FakeReplica(ServedModel model = fake_served_model(), const FrontendOptions& options = {})
+      : frontend(std::move(model), replica, options) {}
 
   std::vector<RankInfo> describe() const override { return {{"cpu"}, {"cpu"}}; }
 

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "weft/server/frontend/validate.h"
 #include "weft/tests/server/fake_replica.h"
@@ -12,30 +13,38 @@ namespace {
 using ::testing::ElementsAre;
 using Ids = std::vector<std::int64_t>;
 
-struct Outcome {
-  Delta answer{};
+struct Reply {
+  Delta answer{};  // The first choice.
+  std::vector<Delta> choices{};
+  Usage usage{};
   std::optional<RequestError> error{};
 };
 
-class Collector final : public AnswerSink {
+// A request whose whole answer is awaited.
+class Asked {
  public:
-  void on_delta(Delta delta) override {
-    answer_.append(std::move(delta));
-    if (answer_.finish) outcome.set_value({answer_});
+  Asked(FakeReplica& fake, Request request) {
+    const auto ended = std::make_shared<std::promise<void>>();
+    ended_ = ended->get_future();
+    buffer = std::make_shared<AnswerBuffer>(Delivery::kWhole, [ended] { ended->set_value(); });
+    fake.frontend.generate(std::move(request), buffer);
   }
-  void on_error(const RequestError& error) override { outcome.set_value({answer_, error}); }
 
-  std::promise<Outcome> outcome;
+  Reply get() {
+    ended_.get();
+    const Progress whole = buffer->take().value();
+    if (whole.error) return {.error = whole.error};
+    return {whole.deltas.at(0), whole.deltas, whole.usage.value()};
+  }
+
+  std::shared_ptr<AnswerBuffer> buffer;
 
  private:
-  Delta answer_;
+  std::future<void> ended_;
 };
 
-std::future<Outcome> ask(FakeReplica& fake, Request request, std::stop_token cancelled = {}) {
-  const auto sink = std::make_shared<Collector>();
-  std::future<Outcome> outcome = sink->outcome.get_future();
-  fake.frontend.generate(std::move(request), sink, std::move(cancelled));
-  return outcome;
+Asked ask(FakeReplica& fake, Request request) {
+  return {fake, std::move(request)};
 }
 
 // The answer to "ABC" with seed 1.
@@ -47,24 +56,28 @@ TEST(Frontend, AnswersAShortPromptWhileLongTextsHoldTheirThreads) {
   FakeReplica fake;
   std::promise<void> release;
   const std::shared_future<void> released = release.get_future();
-  for (int i = 0; i < 64; ++i) fake.frontend.defer(1 << 20, [released] { released.wait(); });
-  std::future<Outcome> huge = ask(fake, {.prompt = std::string(1 << 20, 'A')});
-  EXPECT_FALSE(ask(fake, {.prompt = "ABC", .max_tokens = 2}).get().error);
+  for (int i = 0; i < 64; ++i) {
+    EXPECT_FALSE(fake.frontend.defer(1 << 20, [released] { released.wait(); }));
+  }
+  Asked huge = ask(fake, {.prompts = {std::string(1 << 20, 'A')}});
+  EXPECT_FALSE(ask(fake, {.prompts = {"ABC"}, .max_tokens = 2}).get().error);
   release.set_value();
   EXPECT_THAT(huge.get().error.value().message, HasSubstr("tokens or more"));
 }
 
 TEST(Frontend, AnswersManyRequestsAsIfEachRanAlone) {
   FakeReplica fake;
-  std::vector<std::future<Outcome>> outcomes(20);
-  for (int i = 0; i < 20; ++i)
-    outcomes[i] = ask(fake, {.prompt = "ABC", .seed = i, .max_tokens = 9});
+  std::vector<Asked> requests;
+  requests.reserve(20);
   for (int i = 0; i < 20; ++i) {
-    const Delta answer = outcomes[i].get().answer;
-    EXPECT_EQ(answer.text, letters(fake_answer({0, 1, 2}, i, 9)));
-    EXPECT_EQ(answer.finish.value().reason, FinishReason::kLength);
-    EXPECT_EQ(answer.finish->prompt_tokens, 3);
-    EXPECT_EQ(answer.finish->completion_tokens, 9);
+    requests.push_back(ask(fake, {.prompts = {"ABC"}, .seed = i, .max_tokens = 9}));
+  }
+  for (int i = 0; i < 20; ++i) {
+    const Reply reply = requests[i].get();
+    EXPECT_EQ(reply.answer.text, letters(fake_answer({0, 1, 2}, i, 9)));
+    EXPECT_EQ(reply.answer.finish, FinishReason::kLength);
+    EXPECT_EQ(reply.usage.prompt_tokens, 3);
+    EXPECT_EQ(reply.usage.completion_tokens, 9);
   }
 }
 
@@ -72,10 +85,10 @@ TEST(Frontend, AStopStringCutsTheTextAndEndsTheWork) {
   FakeReplica fake;
   const std::string text = letters(expected_tokens(10));
   const Delta answer =
-      ask(fake, {.prompt = "ABC", .seed = 1, .stop = {text.substr(7)}}).get().answer;
+      ask(fake, {.prompts = {"ABC"}, .seed = 1, .stop = {text.substr(7)}}).get().answer;
   EXPECT_EQ(answer.text, text.substr(0, 7));
   EXPECT_EQ(answer.tokens.size(), 10);
-  EXPECT_EQ(answer.finish.value().reason, FinishReason::kStop);
+  EXPECT_EQ(answer.finish, FinishReason::kStop);
   EXPECT_TRUE(eventually([&] { return fake.is_idle(); }));
 }
 
@@ -83,7 +96,7 @@ TEST(Frontend, TextHeldForAStopStringComesOutAtTheEnd) {
   FakeReplica fake;
   const std::string text = letters(expected_tokens(6));
   const Request request{
-      .prompt = "ABC", .seed = 1, .max_tokens = 6, .stop = {text.substr(3) + "!"}};
+      .prompts = {"ABC"}, .seed = 1, .max_tokens = 6, .stop = {text.substr(3) + "!"}};
   EXPECT_EQ(ask(fake, request).get().answer.text, text);
 }
 
@@ -91,10 +104,10 @@ TEST(Frontend, AnyEndOfSequenceTokenStopsAndAddsNoText) {
   ServedModel model = fake_served_model();
   model.defaults.eos_token_ids = {kFakeVocab, expected_tokens(3).back()};
   FakeReplica fake(model);
-  Request request{.prompt = "ABC", .seed = 1, .max_tokens = 8};
+  Request request{.prompts = {"ABC"}, .seed = 1, .max_tokens = 8};
   const Delta answer = ask(fake, request).get().answer;
   EXPECT_EQ(answer.text, letters(expected_tokens(2)));
-  EXPECT_EQ(answer.finish.value().reason, FinishReason::kStop);
+  EXPECT_EQ(answer.finish, FinishReason::kStop);
 
   request.ignore_eos = true;
   EXPECT_EQ(ask(fake, request).get().answer.text, letters(expected_tokens(8)));
@@ -104,9 +117,9 @@ TEST(Frontend, WithoutATokenizerTakesIdsAndRefusesText) {
   ServedModel model = fake_served_model();
   model.tokenizer.reset();
   FakeReplica fake(model);
-  EXPECT_EQ(ask(fake, {.prompt = Ids{1}, .max_tokens = 4}).get().answer.tokens.size(), 4);
+  EXPECT_EQ(ask(fake, {.prompts = {Ids{1}}, .max_tokens = 4}).get().answer.tokens.size(), 4);
   for (const Request& request :
-       {Request{.prompt = "A"}, Request{.prompt = Ids{1}, .stop = {"A"}}}) {
+       {Request{.prompts = {"A"}}, Request{.prompts = {Ids{1}}, .stop = {"A"}}}) {
     const RequestError error = ask(fake, request).get().error.value();
     EXPECT_EQ(error.kind, RequestError::Kind::kInvalid);
     EXPECT_THAT(error.message, HasSubstr("tokenizer.json"));
@@ -116,69 +129,124 @@ TEST(Frontend, WithoutATokenizerTakesIdsAndRefusesText) {
 TEST(Frontend, CancellingTakesRequestsOutOfTheQueueAndTheBatch) {
   FakeReplica fake;
   fake.second_rank = FakeReplica::Rank::kSilent;
-  std::stop_source cancel;
-  for (int i = 0; i < 10; ++i) ask(fake, {.prompt = "ABC"}, cancel.get_token());
+  std::vector<std::shared_ptr<AnswerBuffer>> answers(10);
+  for (auto& answer : answers) answer = ask(fake, {.prompts = {"ABC"}}).buffer;
   const auto open_requests = [&] {
     const SchedulerStats load = fake.replica.status().load;
     return load.waiting + load.running;
   };
   ASSERT_TRUE(eventually([&] { return open_requests() == 10; }));
-  cancel.request_stop();
+  for (const auto& answer : answers) answer->cancel();
+  EXPECT_EQ(fake.frontend.status().open_requests, 0);
   EXPECT_TRUE(eventually([&] { return open_requests() == 0; }));
 }
 
 TEST(Frontend, ClosingFailsOpenAndLaterRequestsWithTheCause) {
   FakeReplica fake;
   fake.second_rank = FakeReplica::Rank::kSilent;
-  std::future<Outcome> open = ask(fake, {.prompt = "ABC"});
+  Asked open = ask(fake, {.prompts = {"ABC"}});
   ASSERT_TRUE(eventually([&] { return fake.steps == kMaxStepsInFlight; }));
   fake.replica.close("rank 1 was lost");
-  for (const Outcome& outcome : {open.get(), ask(fake, {.prompt = "A"}).get()}) {
-    EXPECT_TRUE(outcome.answer.tokens.empty()) << "a token counts only once all ranks have it";
+  for (const Reply& outcome : {open.get(), ask(fake, {.prompts = {"A"}}).get()}) {
     EXPECT_EQ(outcome.error.value().kind, RequestError::Kind::kUnavailable);
     EXPECT_EQ(outcome.error->message, "rank 1 was lost");
   }
+  EXPECT_FALSE(fake.frontend.ready());
+  EXPECT_EQ(fake.frontend.status().generation_tokens, 0) << "a token needs all ranks";
 }
 
 TEST(Frontend, RanksThatDisagreeFailTheGroup) {
   FakeReplica fake;
   fake.second_rank = FakeReplica::Rank::kWrong;
-  const Outcome outcome = ask(fake, {.prompt = "ABC"}).get();
-  EXPECT_TRUE(outcome.answer.tokens.empty());
+  const Reply outcome = ask(fake, {.prompts = {"ABC"}}).get();
+  EXPECT_EQ(fake.frontend.status().generation_tokens, 0);
   EXPECT_EQ(outcome.error.value().kind, RequestError::Kind::kUnavailable);
   EXPECT_THAT(fake.failure.get_future().get(), HasSubstr("rank 1 and rank 0"));
 }
 
-TEST(MakeJob, TakesWhatIsUnsetFromTheModelAndAlwaysHasASeed) {
+TEST(JobSettings, TakesWhatIsUnsetFromTheModel) {
   ServedModel model = fake_served_model();
-  model.defaults = {.eos_token_ids = {7}, .temperature = 0.5F, .top_k = 9, .top_p = 0.25F};
-  const Job job = make_job(1, {.prompt = "BA", .top_k = -1, .stop_token_ids = {3}}, model);
-  EXPECT_THAT(job.prompt, ElementsAre(1, 0));
+  model.defaults = {.eos_token_ids = {7},
+                    .temperature = 0.5F,
+                    .top_k = 9,
+                    .top_p = 0.25F,
+                    .min_p = 0.125F,
+                    .repetition_penalty = 1.5F};
+  const Job job = job_settings({.top_k = -1, .stop_token_ids = {3}}, model);
   EXPECT_THAT(job.stop_tokens, ElementsAre(3, 7));
-  EXPECT_EQ(job.sampling, (SamplingParams{0.5F, 0, 0.25F, job.sampling.seed}));
-  EXPECT_NE(job.sampling.seed, make_job(2, {.prompt = "BA"}, model).sampling.seed);
-  EXPECT_EQ(make_job(3, {.prompt = "A", .temperature = 1e-40F}, model).sampling.temperature, 0);
+  EXPECT_EQ(job.sampling,
+            (SamplingParams{
+                .temperature = 0.5F, .top_p = 0.25F, .min_p = 0.125F, .repetition_penalty = 1.5F}));
 }
 
-TEST(MakeJob, RefusesBadInputByName) {
+TEST(JobSettings, KeepsExtremeValuesWithinAFloatsRange) {
   const ServedModel model = fake_served_model();
-  const std::pair<Request, const char*> cases[] = {
-      {{.prompt = ""}, "empty"},
-      {{.prompt = Ids(4096, 1)}, "4096 tokens"},
-      {{.prompt = Ids{kFakeVocab}}, "token id 50 in prompt"},
-      {{.prompt = Ids{1LL << 32}}, "token id 4294967296"},
-      {{.prompt = "A", .temperature = NAN}, "temperature"},
-      {{.prompt = "A", .top_k = -2}, "top_k"},
-      {{.prompt = "A", .top_p = 0}, "top_p"},
-      {{.prompt = "A", .logprobs = 21}, "--max-logprobs"},
-      {{.prompt = "A", .max_tokens = 0}, "max_tokens"},
-      {{.prompt = "A", .stop = std::vector<std::string>(kMaxStopStrings + 1, "A")}, "257 strings"},
-      {{.prompt = "A", .stop = {std::string(kMaxStopStringBytes + 1, 'A')}}, "4097 bytes"},
-      {{.prompt = "A", .stop_token_ids = {-1}}, "token id -1 in stop_token_ids"},
+  EXPECT_EQ(job_settings({.temperature = 1e-40}, model).sampling.temperature, 0);
+  const Job job = job_settings({.temperature = 1e300,
+                                .top_k = 1LL << 32,
+                                .top_p = 1e-300,
+                                .repetition_penalty = 1e-300,
+                                .max_tokens = 1LL << 32},
+                               model);
+  EXPECT_TRUE(std::isfinite(job.sampling.temperature));
+  EXPECT_EQ(job.sampling.top_k, 0);
+  EXPECT_GT(job.sampling.top_p, 0);
+  EXPECT_TRUE(std::isfinite(100 / job.sampling.repetition_penalty));
+  EXPECT_EQ(job.max_tokens, model.max_model_len);
+}
+
+TEST(Frontend, RefusesBadInputByItsFieldsName) {
+  using Stops = std::vector<std::string>;
+  using Biases = decltype(Request::logit_bias);
+  struct Case {
+    Request request;
+    const char* field;
+    const char* cause;
   };
-  for (const auto& bad : cases) {
-    EXPECT_THAT(error_of([&] { make_job(1, bad.first, model); }), HasSubstr(bad.second));
+  const std::vector<Prompt> a = {"A"};
+  Ids every_token(kFakeVocab);
+  std::iota(every_token.begin(), every_token.end(), 0);
+  const Case cases[] = {
+      {{}, "prompt", "list of prompts is empty"},
+      {{.prompts = {"A", ""}}, "prompt", "empty"},
+      {{.prompts = {Ids(4096, 1)}}, "prompt", "4096 tokens"},
+      {{.prompts = {Ids(4097, 1)}, .echo = true, .max_tokens = 0}, "prompt", "do not fit"},
+      {{.prompts = {Ids{kFakeVocab}}}, "prompt", "token id 50 in prompt"},
+      {{.prompts = {Ids{1LL << 32}}}, "prompt", "token id 4294967296"},
+      {{.prompts = std::vector(kMaxPrompts + 1, a[0])}, "prompt", "2049 prompts"},
+      {{.prompts = std::vector(kMaxPrompts, a[0]), .n = 3}, "n", "limit of 4096"},
+      {{.prompts = a, .n = 0}, "n", "n is 0"},
+      {{.prompts = a, .n = (1LL << 32) + 1}, "n", "from 1 to 128"},
+      {{.prompts = a, .temperature = NAN}, "temperature", "nan"},
+      {{.prompts = a, .top_k = -2}, "top_k", "-2"},
+      {{.prompts = a, .top_p = 0}, "top_p", "above 0"},
+      {{.prompts = a, .min_p = 1.5}, "min_p", "from 0 to 1"},
+      {{.prompts = a, .repetition_penalty = 0}, "repetition_penalty", "above 0"},
+      {{.prompts = a, .presence_penalty = NAN}, "presence_penalty", "from -2 to 2"},
+      {{.prompts = a, .frequency_penalty = -2.5}, "frequency_penalty", "-2.5"},
+      {{.prompts = a, .logit_bias = {{-1, 0}}}, "logit_bias", "token id -1"},
+      {{.prompts = a, .logit_bias = {{1, 101}}}, "logit_bias", "-100 to 100"},
+      {{.prompts = a, .logit_bias = {{1, 1}, {2, 1}, {1, 2}}}, "logit_bias", "1 twice"},
+      {{.prompts = a, .logit_bias = Biases(kMaxLogitBiases + 1)}, "logit_bias", "1025 entries"},
+      {{.prompts = a, .logprobs = 21}, "logprobs", "--max-logprobs"},
+      {{.prompts = a, .max_tokens = 0}, "max_tokens", "with echo"},
+      {{.prompts = a, .max_tokens = 2, .min_tokens = 3}, "min_tokens", "max_tokens"},
+      {{.prompts = a, .min_tokens = 1, .stop_token_ids = every_token}, "min_tokens", "no token"},
+      {{.prompts = a, .stop = Stops(kMaxStopStrings + 1, "A")}, "stop", "257 strings"},
+      {{.prompts = a, .stop = {std::string(kMaxStopStringBytes + 1, 'A')}}, "stop", "4097 bytes"},
+      {{.prompts = a, .stop_token_ids = {-1}}, "stop_token_ids", "token id -1"},
+      {{.prompts = a, .cache_salt = std::string(1025, 's')}, "cache_salt", "1025 bytes"},
+      {{.prompts = a, .n = 128, .stop = Stops(256, std::string(4096, 'A'))}, "n", "whole queue"},
+  };
+  FakeReplica fake;
+  for (const Case& bad : cases) {
+    const RequestError error = ask(fake, bad.request).get().error.value();
+    EXPECT_EQ(error.kind, RequestError::Kind::kInvalid) << error.message;
+    EXPECT_EQ(error.field, bad.field) << error.message;
+    EXPECT_THAT(error.message, HasSubstr(bad.cause));
   }
+  EXPECT_EQ(fake.steps, 0);
+  EXPECT_EQ(fake.frontend.status().open_requests, 0);
 }
 
 }  // namespace

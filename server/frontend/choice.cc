@@ -1,0 +1,101 @@
+#include "weft/server/frontend/choice.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "weft/engine/text/vocabulary.h"
+
+namespace weft {
+namespace {
+
+int characters_in(std::string_view text) {
+  constexpr int kContinuation = 0b10;
+  return static_cast<int>(
+      std::ranges::count_if(text, [](unsigned char byte) { return byte >> 6 != kContinuation; }));
+}
+
+// Ids come back decoded, special tokens too. A text comes back as it was sent, so a special token
+// that the tokenizer added, such as BOS, takes no room in it.
+Delta echo_of(const EncodedPrompt& prompt, const std::optional<Tokenizer>& tokenizer) {
+  Delta echo;
+  echo.tokens.reserve(prompt.tokens.size());
+  for (const TokenId id : prompt.tokens) echo.tokens.push_back({.id = id});
+  if (!tokenizer) return echo;
+
+  StreamDecoder decoder(*tokenizer, {}, {.skip_special_tokens = false});
+  const auto was_added = [&](TokenId id) {
+    const Vocabulary::Token* token = tokenizer->vocabulary().find(id);
+    if (!prompt.text || token == nullptr || !token->special) return false;
+    const bool at_edge = echo.text.empty() || echo.text.size() >= prompt.text->size();
+    const std::size_t done = std::min(echo.text.size(), prompt.text->size());
+    return at_edge && prompt.text->compare(done, token->bytes.size(), token->bytes) != 0;
+  };
+  int characters = 0;
+  for (AnswerToken& token : echo.tokens) {
+    token.text_offset = characters;
+    if (was_added(token.id)) continue;
+    const std::string piece = decoder.push(token.id);
+    characters += characters_in(piece);
+    echo.text += piece;
+  }
+  echo.text = prompt.text.value_or(echo.text + decoder.finish());
+  // A normalizer may have changed the text's length.
+  const int length = characters_in(echo.text);
+  for (AnswerToken& token : echo.tokens) token.text_offset = std::min(token.text_offset, length);
+  return echo;
+}
+
+}  // namespace
+
+ChoiceText::ChoiceText(const EncodedPrompt& prompt, const Request& request,
+                       const std::optional<Tokenizer>& tokenizer)
+    : stops_(request.stop), min_tokens_(request.min_tokens) {
+  if (tokenizer) decoder_.emplace(*tokenizer, prompt.tokens);
+  if (request.echo) {
+    echo_ = std::make_shared<Delta>(echo_of(prompt, tokenizer));
+    characters_ = characters_in(echo_->text);
+  }
+}
+
+Delta ChoiceText::push(JobOutput output) {
+  Delta delta = echo_ ? take_echo(output) : Delta{};
+  if (output.token) {
+    ++tokens_;
+    const TokenLogprob chosen = output.token->chosen;
+    delta.tokens.push_back({.id = chosen.token,
+                            .logprob = chosen.logprob,
+                            .top = std::move(output.token->top),
+                            .text_offset = characters_});
+    if (decoder_) delta.text += text_of(output);
+  }
+  delta.finish = stops_.stopped() ? FinishReason::kStop : output.finish;
+  return delta;
+}
+
+Delta ChoiceText::take_echo(const JobOutput& first) {
+  Delta echo = *std::exchange(echo_, nullptr);
+  if (!first.prompt_logprobs) return echo;
+  for (std::size_t next = 1; const SampledToken& scored : *first.prompt_logprobs) {
+    AnswerToken& token = echo.tokens[next++];
+    token.logprob = scored.chosen.logprob;
+    token.top = scored.top;
+  }
+  return echo;
+}
+
+std::string ChoiceText::text_of(const JobOutput& output) {
+  const bool is_stop_token = output.finish == FinishReason::kStop;
+  std::string text = is_stop_token ? "" : pass(decoder_->push(output.token->chosen.token));
+  if (output.finish) {
+    text += pass(decoder_->finish());
+    text += stops_.finish();
+  }
+  return text;
+}
+
+std::string ChoiceText::pass(std::string piece) {
+  characters_ += characters_in(piece);
+  return tokens_ <= min_tokens_ ? std::move(piece) : stops_.push(piece);
+}
+
+}  // namespace weft

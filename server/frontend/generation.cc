@@ -1,0 +1,183 @@
+#include "weft/server/frontend/generation.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "weft/server/common/log.h"
+#include "weft/server/frontend/validate.h"
+
+namespace weft {
+namespace {
+
+// A gRPC client gives up at its deadline, which by the server's clock is a little early.
+constexpr std::chrono::milliseconds kDeadlineSlack{250};
+
+Outcome outcome_of(RequestError::Kind kind) {
+  using enum RequestError::Kind;
+  switch (kind) {
+    case kInvalid:
+      return Outcome::kInvalid;
+    case kOverloaded:
+      return Outcome::kOverloaded;
+    case kDeadline:
+      return Outcome::kDeadline;
+    case kUnavailable:
+      return Outcome::kUnavailable;
+    case kInternal:
+      break;
+  }
+  return Outcome::kInternal;
+}
+
+}  // namespace
+
+Generation::Generation(std::shared_ptr<Ledger> ledger, RequestLabel label,
+                       std::shared_ptr<AnswerBuffer> answer)
+    : ledger_(std::move(ledger)), label_(std::move(label)), answer_(std::move(answer)) {}
+
+Generation::~Generation() {
+  if (alarm_) ledger_->alarms.cancel(*alarm_);
+  on_abort("the server is shutting down");  // Only if a queue dropped it.
+}
+
+void Generation::admit(int choices, Quota::Share places, Quota::Share memory,
+                       std::optional<Clock::time_point> deadline) {
+  choice_count_ = choices;
+  preparing_ = choices;
+  ledger_->preparing += choices;
+  places_ = std::move(places);
+  memory_ = std::move(memory);
+  deadline_ = deadline;
+
+  const auto if_alive = [weak = weak_from_this()](void (Generation::*method)()) {
+    return [weak, method] {
+      if (const auto self = weak.lock()) (*self.*method)();
+    };
+  };
+  if (deadline) alarm_ = ledger_->alarms.set(*deadline, if_alive(&Generation::expire));
+  on_cancel_.emplace(answer_->cancelled(), if_alive(&Generation::on_cancel));
+}
+
+std::vector<Job> Generation::prepare(Request request, JobId first_job, const ServedModel& model) {
+  const Job settings = job_settings(request, model);
+  first_job_ = first_job;
+  choices_.reserve(choice_count_);
+  std::vector<Job> jobs;
+  for (Prompt& input : request.prompts) {
+    if (ended_) return {};
+    EncodedPrompt prompt = encode_prompt(std::move(input), settings.max_tokens > 0, model);
+    prompts_.push_back({.tokens = static_cast<int>(prompt.tokens.size())});
+    prompt_tokens_ += prompts_.back().tokens;
+    choices_.resize(choices_.size() + settings.choices,
+                    {.text = ChoiceText(prompt, request, model.tokenizer)});
+    Job& job = jobs.emplace_back(settings);
+    job.id = first_job++;
+    job.prompt = std::move(prompt.tokens);
+    job.sampling.seed = request.seed ? *request.seed : random_bits();
+  }
+  stop_preparing();
+  answer_->accept();
+  return jobs;
+}
+
+void Generation::fail(RequestError error) {
+  if (!end(outcome_of(error.kind))) return;
+  stop_.request_stop();
+  answer_->fail(std::move(error));
+}
+
+bool Generation::on_output(JobOutput output) {
+  const int per_prompt = choice_count_ / static_cast<int>(prompts_.size());
+  const int index = static_cast<int>(output.job - first_job_) * per_prompt + output.choice;
+  Choice& choice = choices_[index];
+  if (ended_ || !choice.text) return false;
+
+  account(output, choice);
+  Delta delta = choice.text->push(std::move(output));
+  delta.index = index;
+  if (std::optional<RequestError> overflow = answer_->overflow_from(delta)) {
+    fail(*std::move(overflow));
+    return false;
+  }
+  if (delta.finish) {
+    choice.text.reset();
+    ++finished_choices_;
+    any_was_cut_ |= delta.finish == FinishReason::kLength;
+  }
+  if (finished_choices_ < choice_count_) {
+    answer_->add(std::move(delta));
+  } else if (end(any_was_cut_ ? Outcome::kLength : Outcome::kStop)) {
+    answer_->finish(std::move(delta), {prompt_tokens_, completion_tokens_, cached_tokens_});
+  }
+  return choice.text.has_value();
+}
+
+void Generation::on_abort(const std::string& cause) {
+  fail({RequestError::Kind::kUnavailable, cause});
+}
+
+void Generation::on_cancel() {
+  if (deadline_ && Clock::now() + kDeadlineSlack >= *deadline_) return expire();
+  if (end(Outcome::kCancelled)) stop_.request_stop();
+}
+
+void Generation::expire() {
+  fail({RequestError::Kind::kDeadline,
+        fmt::format("the request did not end within its deadline or the server's "
+                    "--request-timeout, which left it {:.3g} s",
+                    Metrics::Seconds(std::max(*deadline_, arrival_) - arrival_).count())});
+}
+
+void Generation::account(const JobOutput& output, Choice& choice) {
+  Metrics& metrics = ledger_->metrics;
+  PromptState& prompt = prompts_[output.job - first_job_];
+  if (!std::exchange(prompt.was_read, true)) {
+    cached_tokens_ += output.cached_prompt_tokens;
+    metrics.prompt_tokens += prompt.tokens;
+  }
+  if (!output.token) return;
+
+  const Clock::time_point now = Clock::now();
+  ++metrics.generation_tokens;
+  if (completion_tokens_++ == 0) {
+    first_token_s_ = Metrics::Seconds(now - arrival_).count();
+    metrics.time_first_token(now - arrival_);
+  }
+  if (choice.last_token) metrics.time_next_token(now - *choice.last_token);
+  choice.last_token = now;
+}
+
+void Generation::stop_preparing() {
+  ledger_->preparing -= preparing_.exchange(0);
+}
+
+// Comes before the client hears of the end, so that it finds its place free and its figures
+// counted.
+bool Generation::end(Outcome outcome) {
+  if (ended_.exchange(true)) return false;
+  stop_preparing();
+  places_.reset();
+  const Metrics::Seconds duration = Clock::now() - arrival_;
+  ledger_->metrics.count_request(outcome);
+  if (outcome == Outcome::kStop || outcome == Outcome::kLength) {
+    ledger_->metrics.time_request(duration);
+  }
+  log(outcome, duration);
+  return true;
+}
+
+void Generation::log(Outcome outcome, Metrics::Seconds duration) const {
+  std::vector<LogField> fields = {{"id", label_.id},
+                                  {"api", label_.api},
+                                  {"outcome", name_of(outcome)},
+                                  {"choices", choice_count_},
+                                  {"prompt_tokens", prompt_tokens_.load()},
+                                  {"cached_tokens", cached_tokens_.load()},
+                                  {"completion_tokens", completion_tokens_.load()}};
+  if (first_token_s_ > 0) fields.push_back({"first_token_s", first_token_s_.load()});
+  fields.push_back({"duration_s", duration.count()});
+  log_event("request", fields);
+}
+
+}  // namespace weft

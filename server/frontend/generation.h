@@ -1,0 +1,101 @@
+// One request from its arrival to its one end, which is logged and counted whatever it is.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <vector>
+
+#include "weft/server/common/alarms.h"
+#include "weft/server/frontend/answer_buffer.h"
+#include "weft/server/frontend/choice.h"
+#include "weft/server/frontend/metrics.h"
+#include "weft/server/frontend/quota.h"
+#include "weft/server/frontend/replica.h"
+
+namespace weft {
+
+// What all requests share. They own it, since a replica may hold one for longer than the front-end
+// lasts.
+struct Ledger {
+  Ledger(const std::string& model_name, std::size_t max_choices, std::size_t max_bytes)
+      : metrics(model_name), choices(max_choices), bytes(max_bytes) {}
+
+  Metrics metrics;
+  Quota choices;
+  Quota bytes;
+  std::atomic<int> preparing = 0;  // Choices that have not reached a replica.
+  Alarms alarms;
+};
+
+// A thread for text prepares it, and the replica's output thread then has its choices to itself.
+// Any thread may end it.
+class Generation final : public JobListener, public std::enable_shared_from_this<Generation> {
+ public:
+  using Clock = Alarms::Clock;
+
+  Generation(std::shared_ptr<Ledger> ledger, RequestLabel label,
+             std::shared_ptr<AnswerBuffer> answer);
+  ~Generation() override;
+
+  // From now on it holds these shares, and a cancel or the deadline ends it.
+  void admit(int choices, Quota::Share places, Quota::Share memory,
+             std::optional<Clock::time_point> deadline);
+  // Checks and tokenizes. The jobs' ids count up from `first_job`. Gives none if it ends meanwhile.
+  std::vector<Job> prepare(Request request, JobId first_job, const ServedModel& model);
+  void fail(RequestError error);
+  // Requested at any end but the last choice's own.
+  std::stop_token stopped() const { return stop_.get_token(); }
+
+  bool on_output(JobOutput output) override;
+  void on_abort(const std::string& cause) override;
+
+ private:
+  struct Choice {
+    std::optional<ChoiceText> text{};  // Until it finishes.
+    std::optional<Clock::time_point> last_token{};
+  };
+
+  struct PromptState {
+    int tokens = 0;
+    bool was_read = false;
+  };
+
+  void on_cancel();
+  void expire();
+  void account(const JobOutput& output, Choice& choice);
+  void stop_preparing();
+  bool end(Outcome outcome);
+  void log(Outcome outcome, Metrics::Seconds duration) const;
+
+  const std::shared_ptr<Ledger> ledger_;
+  const RequestLabel label_;
+  const std::shared_ptr<AnswerBuffer> answer_;
+  const Clock::time_point arrival_ = Clock::now();
+  std::stop_source stop_;
+
+  // Set by admit().
+  int choice_count_ = 0;
+  Quota::Share places_;
+  Quota::Share memory_;
+  std::optional<Clock::time_point> deadline_;
+  std::optional<Alarms::Id> alarm_;
+  std::optional<std::stop_callback<std::function<void()>>> on_cancel_;
+
+  // Set by prepare(), and then the output thread's own.
+  JobId first_job_ = 0;
+  std::vector<PromptState> prompts_;
+  std::vector<Choice> choices_;
+  int finished_choices_ = 0;
+  bool any_was_cut_ = false;
+
+  std::atomic<bool> ended_ = false;
+  std::atomic<int> preparing_ = 0;
+  std::atomic<int> prompt_tokens_ = 0;
+  std::atomic<int> cached_tokens_ = 0;
+  std::atomic<int> completion_tokens_ = 0;
+  std::atomic<double> first_token_s_ = 0;  // After the arrival; 0 until there is one.
+};
+
+}  // namespace weft
