@@ -31,8 +31,6 @@ ServedModel served_model(const ServeOptions& options, const RankPlan& plan) {
   if (executor.load_format != LoadFormat::kDummy ||
       std::filesystem::exists(executor.model_folder / "tokenizer.json")) {
     model.tokenizer.emplace(executor.model_folder);
-    model.chat_template.emplace(executor.model_folder, options.chat_template);
-    if (const auto problem = model.chat_template->problem()) spdlog::info("no chat: {}", *problem);
   }
   return model;
 }

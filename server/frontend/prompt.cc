@@ -57,14 +57,7 @@ std::string render_chat(const Chat& chat, const ServedModel& model) {
   require_of("chat_template_kwargs", variables.is_object(),
              "chat_template_kwargs must be a JSON object");
   const Json messages = parse("messages", chat.messages_json);
-  try {
-    return model.chat_template->render(messages,
-                                       {.add_generation_prompt = open_turn,
-                                        .continue_final_message = chat.continue_final_message,
-                                        .variables = &variables});
-  } catch (const std::invalid_argument& error) {
-    throw InvalidField("messages", error.what());
-  }
+  throw InvalidField("messages", "chat templates cannot be rendered yet");
 }
 
 EncodedPrompt encode_prompt(Prompt prompt, bool wants_answer, const ServedModel& model) {
