@@ -37,8 +37,8 @@ class ChatTemplate {
   std::optional<std::string> problem() const;
 
   // `messages` is a list in OpenAI's form: objects with a `role`, and a `content` that is a string,
-  // null, or a list of {"type": "text", "text": ...}. Other keys reach the template as they are,
-  // but for a tool call's `arguments`, which it gets as an object even if they came as a string.
+  // null, or a list of {"type": "text", "text": ...}. Other keys reach the template unless they
+  // are null. It gets a tool call's `arguments` as an object even if they came as a string.
   //
   // The prompt spells out its special tokens, so encode it without adding any.
   //
