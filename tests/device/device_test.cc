@@ -81,6 +81,7 @@ std::vector<double> DeviceTest::read(const Rows& rows) {
 }
 
 double unit_roundoff(DType dtype) {
+  if (dtype == DType::kF8) return 0x1p-4;
   if (dtype == DType::kBF16) return 0x1p-8;
   return dtype == DType::kF16 ? 0x1p-11 : 0x1p-24;
 }

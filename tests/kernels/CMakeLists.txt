@@ -5,7 +5,7 @@ if(WEFT_CUDA)
 endif()
 weft_device_test(gemm SOURCES gemm_test.cc)
 
-foreach(family activation copy_blocks lookup norm rotary sampling)
+foreach(family activation copy_blocks fp8 lookup norm rotary sampling transpose)
   weft_device_test(${family} SOURCES ${family}_test.cc)
 endforeach()
 if(WEFT_CUDA)

@@ -47,7 +47,7 @@ TEST_F(ActivateTest, EachFunctionMatchesItsDefinition) {
   for (const DType dtype : float_dtypes()) {
     for (const Activation function :
          {Activation::kIdentity, Activation::kSilu, Activation::kGeluErf, Activation::kGeluTanh}) {
-      for (const DType out : {dtype, DType::kI8}) {
+      for (const DType out : {dtype, DType::kI8, DType::kF8}) {
         SCOPED_TRACE(testing::Message() << name_of(dtype) << " to " << name_of(out) << ", function "
                                         << static_cast<int>(function));
         expect_correct_gated(function, dtype, out, 3, 208);
@@ -65,7 +65,9 @@ TEST_F(ActivateTest, QuantizesFewAndManyRowsOfAnyWidth) {
                                         {17, 14336}, {17, 53248}, {0, 64}};
   for (const auto& [rows, width] : shapes) {
     SCOPED_TRACE(testing::Message() << rows << " x " << width);
-    expect_correct_gated(Activation::kSilu, DType::kBF16, DType::kI8, rows, width);
+    for (const DType out : {DType::kI8, DType::kF8}) {
+      expect_correct_gated(Activation::kSilu, DType::kBF16, out, rows, width);
+    }
   }
 }
 
@@ -112,8 +114,9 @@ TEST_F(ActivateTest, NarrowingRoundsTiesToEven) {
 }
 
 TEST_F(ActivateTest, ZeroAndEmptyRowsGetScaleZero) {
-  for (const int width : {32, 0}) {
-    const Rows out = poisoned_rows(DType::kI8, 2, width);
+  const std::pair<DType, int> cases[] = {{DType::kI8, 32}, {DType::kF8, 32}, {DType::kI8, 0}};
+  for (const auto& [dtype, width] : cases) {
+    const Rows out = poisoned_rows(dtype, 2, width);
     stream().launch(
         Activate{.x = matrix_of(std::vector<float>(64, 0), DType::kBF16, 2, width), .out = out});
     EXPECT_EQ(download(out.scales, 2), std::vector<float>(2, 0));

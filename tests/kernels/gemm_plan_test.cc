@@ -16,6 +16,11 @@ Gemm shaped(int m, int n, int k, DType operands = kI8, DType out = kBF16) {
           .out = Matrix::dense(nullptr, out, m, n)};
 }
 
+Gemm by(GemmEngine engine, Gemm op) {
+  op.engine = engine;
+  return op;
+}
+
 TEST(GemmPlan, StreamsFewRowsAndHandsManyToTheLibraries) {
   EXPECT_EQ(pick_kernel(shaped(1, 4096, 4096)), kStreaming);
   EXPECT_EQ(pick_kernel(shaped(1, 4096, 4096, kBF16, kF32)), kStreaming);
@@ -38,6 +43,51 @@ TEST(GemmPlan, LeavesABiasToTheLibraryOnlyForAlignedRows) {
     op.bias = Matrix::dense(bias, kBF16, 1, cols);
     EXPECT_EQ(pick_kernel(op), cols == 56 ? kBlas : kStreaming);
   }
+}
+
+TEST(GemmPlan, GivesManyRowsToTheChosenEngine) {
+  const struct {
+    DType operands;
+    GemmKernel automatic;
+    GemmKernel blas;
+  } picks[] = {{kBF16, kBlas, kBlas}, {kI8, kTiled, kBlasThenScale}, {kF8, kTiled, kBlas}};
+  for (const auto& [operands, automatic, blas] : picks) {
+    const Gemm many = shaped(512, 4096, 4096, operands);
+    EXPECT_EQ(pick_kernel(many), automatic);
+    EXPECT_EQ(pick_kernel(by(GemmEngine::kOwn, many)), kTiled);
+    EXPECT_EQ(pick_kernel(by(GemmEngine::kBlas, many)), blas);
+    for (const GemmEngine engine : {GemmEngine::kOwn, GemmEngine::kBlas}) {
+      EXPECT_EQ(pick_kernel(by(engine, shaped(8, 4096, 4096, operands))), kStreaming);
+    }
+  }
+}
+
+TEST(GemmPlan, StreamsWhatTheChosenEngineCannotDo) {
+  EXPECT_EQ(pick_kernel(by(GemmEngine::kOwn, shaped(512, 4096, 64, kBF16, kF32))), kStreaming);
+  EXPECT_EQ(pick_kernel(by(GemmEngine::kBlas, shaped(512, 4097, 64))), kStreaming);
+  EXPECT_EQ(pick_kernel(by(GemmEngine::kBlas, shaped(32, 1 << 24, 64))), kStreaming);
+}
+
+TEST(GemmPlan, AppliesUnalignedFp8ScalesInAPassOfItsOwn) {
+  alignas(16) float scales[513] = {};
+  Gemm op = by(GemmEngine::kBlas, shaped(512, 4096, 4096, kF8));
+  op.x.scales = scales + 1;
+  EXPECT_EQ(pick_kernel(op), kBlasThenScale);
+}
+
+TEST(GemmPlan, APassOfSumsFitsTheScratch) {
+  for (const int cols : {8, 4096, 28672, 128256, 1 << 20}) {
+    const std::int64_t bytes = std::int64_t{rows_per_pass(shaped(8192, cols, 64))} * cols * 4;
+    EXPECT_LE(bytes, kSumsBytes);
+    EXPECT_GT(bytes, kSumsBytes / 2);
+  }
+}
+
+TEST(GemmPlan, HasOnlyLargeTilesFor16Bits) {
+  Gemm op = shaped(32, 128, 64, kBF16);
+  EXPECT_EQ(pick_tiling(op, kSmCount).tile, kLargeTile);
+  op.sm_budget = 1;
+  EXPECT_EQ(pick_tiling(op, kSmCount).sm_count, kLargeTile.cluster_size);
 }
 
 TEST(GemmPlan, TakesLargeTilesOnlyWhenThereIsWorkForThem) {

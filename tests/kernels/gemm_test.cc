@@ -19,33 +19,46 @@ struct Shape {
 struct Types {
   DType operands;
   DType out;
+  GemmEngine engine = GemmEngine::kAuto;
 };
 
 class GemmTest : public DeviceTest {
  protected:
   std::vector<Types> all_types() const {
-    std::vector<Types> types{{kI8, kF32}, {kI8, kBF16}, {kI8, kF16}};
+    std::vector<Types> types{{kI8, kF32}, {kI8, kBF16}, {kI8, kF16},
+                             {kF8, kF32}, {kF8, kBF16}, {kF8, kF16}};
     for (const DType dtype : float_dtypes()) {
       types.push_back({dtype, dtype});
       if (dtype != kF32) types.push_back({dtype, kF32});
     }
-    return types;
+    if (!on_cuda()) return types;
+    std::vector<Types> by_engine;
+    for (const GemmEngine engine : {GemmEngine::kBlas, GemmEngine::kOwn}) {
+      for (const Types& pair : types) by_engine.push_back({pair.operands, pair.out, engine});
+    }
+    return by_engine;
   }
 
   Rows random_rows(DType dtype, int rows, int cols, int padding) {
-    if (dtype != kI8) return {normal_matrix(dtype, rows, cols, 1, padding)};
+    if (is_float(dtype)) return {normal_matrix(dtype, rows, cols, 1, padding)};
+    // Some int8 values saturate. FP8 ones are small integers, whose sums even the 14 bits of the
+    // tensor cores hold exactly; fp8_test.cc has the others.
+    const float deviation = dtype == kI8 ? 60 : 3;
+    std::normal_distribution<float> normal(0, deviation);
+    std::vector<float> values(static_cast<std::size_t>(rows) * cols);
+    std::ranges::generate(values, [&] { return std::round(normal(random())); });
+    std::uniform_real_distribution<float> uniform(0.6F / deviation, 1.2F / deviation);
     std::vector<float> scales(rows);
-    std::uniform_real_distribution<float> uniform(0.01F, 0.02F);
     std::ranges::generate(scales, [&] { return uniform(random()); });
-    // Wide enough for some values to saturate.
-    return {normal_matrix(kI8, rows, cols, 60, padding), upload(scales)};
+    return {matrix_of(values, dtype, rows, cols, padding), upload(scales)};
   }
 
   Gemm random_gemm(Shape shape, Types types, int padding = 0) {
     return {.x = random_rows(types.operands, shape.m, shape.k, padding),
             .w = random_rows(types.operands, shape.n, shape.k, 2 * padding),
             .bias = normal_matrix(types.out, 1, shape.n),
-            .out = poisoned_matrix(types.out, shape.m, shape.n, padding)};
+            .out = poisoned_matrix(types.out, shape.m, shape.n, padding),
+            .engine = types.engine};
   }
 
   std::vector<double> reference(const Gemm& op) {
@@ -75,7 +88,7 @@ class GemmTest : public DeviceTest {
     const double summation_error = 8 * x.cols * unit_roundoff(kF32);
     EXPECT_TRUE(all_close(result(op), reference(op), unit_roundoff(op.out.dtype), summation_error))
         << name_of(x.dtype) << " to " << name_of(op.out.dtype) << ", M " << x.rows << ", N "
-        << op.out.cols << ", K " << x.cols;
+        << op.out.cols << ", K " << x.cols << ", " << name_of(op.engine) << " on " << op.sm_budget;
   }
 
   void expect_correct(std::initializer_list<Shape> shapes) {
@@ -102,6 +115,18 @@ TEST_F(GemmTest, MultipliesFewRows) {
 
 TEST_F(GemmTest, MultipliesManyRows) {
   expect_correct({{64, 40, 2576}, {65, 8, 16}, {131, 136, 272}, {515, 264, 48}});
+}
+
+TEST_F(GemmTest, TakesRowsJustAroundATile) {
+  for (const int rows : {8, 9, 16, 17, 63, 127, 128, 129, 255, 256, 257}) {
+    expect_correct({{rows, 136, 32}});
+  }
+}
+
+// cuBLASLt's sums of these take two passes through the launcher's scratch.
+TEST_F(GemmTest, TakesAnOutputLargerThanTheScratch) {
+  if (!on_cuda()) GTEST_SKIP() << "the CPU needs no scratch";
+  expect_correct(random_gemm({259, 32768, 16}, {kI8, kBF16, GemmEngine::kBlas}));
 }
 
 TEST_F(GemmTest, TakesAnyNumberOfColumns) {
@@ -186,10 +211,12 @@ TEST_F(GemmTest, GivesARowTheSameBitsInAnyBatch) {
 
 // The budget decides the tile, so on CUDA this runs every one of them.
 TEST_F(GemmTest, IsCorrectUnderAnySmBudget) {
-  for (const Types types : {Types{kI8, kBF16}, Types{kI8, kF16}, Types{kBF16, kBF16}}) {
+  for (const Types types : all_types()) {
+    if (types.out == kF32) continue;
     const Gemm whole = random_gemm({510, 504, 32}, types);
     for (const int budget : {1, 3, 8, 16, 1000}) {
-      Gemm op = for_rows(whole, {1, 510});
+      // From row 1, the scales are not aligned.
+      Gemm op = for_rows(whole, {budget % 2, 510});
       op.sm_budget = budget;
       expect_correct(op);
     }
@@ -197,18 +224,23 @@ TEST_F(GemmTest, IsCorrectUnderAnySmBudget) {
 }
 
 TEST_F(GemmTest, WaitsForTheProductBeforeItInAGraph) {
-  for (const int rows : {4, 136}) {
-    // A slow product writes the scales of a quick one.
-    const Gemm first = random_gemm({1, rows, 16384}, {kI8, kF32});
-    Gemm second = random_gemm({rows, 16, 64}, {kI8, kBF16});
-    second.x.scales = static_cast<float*>(first.out.data);
-    const auto graph = device().capture(stream(), [&] {
-      stream().launch(first);
-      stream().launch(second);
-    });
-    graph->replay();
-    const std::vector<double> replayed = read(second.out);
-    EXPECT_TRUE(all_close(replayed, result(second), 0, 0));
+  for (const int rows : {4, 40, 136}) {
+    Gemm first = random_gemm({1, rows, 16384}, {kI8, kF32});
+    for (const Types types : all_types()) {
+      if (is_float(types.operands) || types.out != kBF16) continue;
+      // A slow product writes the scales of a quick one.
+      first = for_rows(first, {0, 1});
+      Gemm second = random_gemm({rows, 16, 64}, types);
+      second.x.scales = static_cast<float*>(first.out.data);
+      second.sm_budget = 2;
+      const auto graph = device().capture(stream(), [&] {
+        stream().launch(first);
+        stream().launch(second);
+      });
+      graph->replay();
+      const std::vector<double> replayed = read(second.out);
+      EXPECT_TRUE(all_close(replayed, result(second), 0, 0));
+    }
   }
 }
 
@@ -225,6 +257,9 @@ TEST_F(GemmTest, RefusesOperandsThatDoNotFit) {
   EXPECT_THAT(refusal_after(kI8, [](Gemm& op) { op.out.dtype = kI8; }), HasSubstr("out is"));
   EXPECT_THAT(refusal_after(kI8, [](Gemm& op) { op.bias.dtype = kF32; }), HasSubstr("bias is"));
   EXPECT_THAT(refusal_after(kI8, [](Gemm& op) { op.w.scales = nullptr; }), HasSubstr("no scales"));
+  EXPECT_THAT(refusal_after(kF8, [](Gemm& op) { op.w.values.dtype = kI8; }), HasSubstr("w is"));
+  EXPECT_THAT(refusal_after(kF8, [](Gemm& op) { op.out.dtype = kF8; }), HasSubstr("out is"));
+  EXPECT_THAT(refusal_after(kF8, [](Gemm& op) { op.x.scales = nullptr; }), HasSubstr("no scales"));
   EXPECT_THAT(refusal_after(kI8, [](Gemm& op) { op.sm_budget = -1; }), HasSubstr("sm_budget"));
   EXPECT_THAT(refusal(random_gemm({1, 1, 1 << 17}, {kI8, kF32})), HasSubstr("overflow"));
 }

@@ -39,7 +39,7 @@ class AddNormTest : public RowOpTest {
 TEST_F(AddNormTest, EachKindMatchesItsDefinition) {
   for (const DType dtype : float_dtypes()) {
     for (const NormKind kind : {NormKind::kNone, NormKind::kRms, NormKind::kLayer}) {
-      for (const DType out : {dtype, DType::kI8}) {
+      for (const DType out : {dtype, DType::kI8, DType::kF8}) {
         SCOPED_TRACE(testing::Message() << name_of(dtype) << " to " << name_of(out) << ", kind "
                                         << static_cast<int>(kind));
         expect_correct(plain(kind, dtype, out, 5, 592));

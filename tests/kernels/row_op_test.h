@@ -51,7 +51,7 @@ class RowOpTest : public DeviceTest {
     return values;
   }
 
-  // Floats are one rounding away; int8 rows have the stated scale and are half a step away.
+  // Floats are one rounding away; 8-bit rows have the stated scale and are half a step away.
   void expect_rows(const Rows& rows, const std::vector<double>& expected) {
     const std::vector<double> actual = read(rows);
     const Matrix& matrix = rows.values;
@@ -61,13 +61,17 @@ class RowOpTest : public DeviceTest {
       return;
     }
     const std::vector<float> scales = download(rows.scales, matrix.rows);
+    const bool fp8 = matrix.dtype == DType::kF8;
+    const double half_step = fp8 ? 0x1p-10 : 0.5;  // For FP8, that of its subnormals.
     for (int r = 0; r < matrix.rows; ++r) {
       const auto row = std::span(expected).subspan(r * matrix.cols, matrix.cols);
       double peak = 0;
       for (const double x : row) peak = std::max(peak, std::abs(x));
-      ASSERT_NEAR(scales[r], peak / 127, peak / 127 * kArithmeticError) << "row " << r;
-      ASSERT_TRUE(all_close(std::span(actual).subspan(r * matrix.cols, matrix.cols), row, 0,
-                            scales[r] / 2 + peak * kArithmeticError))
+      const double scale = peak / (fp8 ? 448 : 127);
+      ASSERT_NEAR(scales[r], scale, scale * kArithmeticError) << "row " << r;
+      ASSERT_TRUE(all_close(std::span(actual).subspan(r * matrix.cols, matrix.cols), row,
+                            fp8 ? unit_roundoff(DType::kF8) : 0,
+                            scales[r] * half_step + peak * kArithmeticError))
           << "row " << r;
     }
   }
@@ -76,7 +80,7 @@ class RowOpTest : public DeviceTest {
   void expect_padding_untouched(Matrix matrix) {
     matrix.cols += kPadding;
     for (const double x : read(matrix.slice_cols({matrix.cols - kPadding, matrix.cols}))) {
-      ASSERT_TRUE(is_float(matrix.dtype) ? std::isnan(x) : x == -1);
+      ASSERT_TRUE(matrix.dtype == DType::kI8 ? x == -1 : std::isnan(x));
     }
   }
 

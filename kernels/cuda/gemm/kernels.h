@@ -9,11 +9,17 @@ namespace weft::cuda {
 // Any Gemm, K = 0 included, but it reads the weights again for every 32 rows.
 void run_streaming(const Gemm& op, const Launcher& launcher);
 
-// int8 operands and an aligned 16-bit output.
-template <Tile kTile, DType kOut>
+// An aligned 16-bit output. 16-bit operands have the large tile only.
+template <DType kOperands, Tile kTile>
 void run_tiled(const Gemm& op, const Tiling& tiling, const Launcher& launcher);
 
-// 16-bit operands.
+// 16-bit operands, or FP8 ones with aligned scales.
 void run_blas(const Gemm& op, const Launcher& launcher);
+
+// 8-bit operands and an aligned 16-bit output. The sums pass through the launcher's scratch.
+void run_blas_then_scale(const Gemm& op, const Launcher& launcher);
+
+// Writes the output of such a Gemm from its dense [M, N] sums: int32 for int8, else float32.
+void run_scale_sums(const Gemm& op, const void* sums, const Launcher& launcher);
 
 }  // namespace weft::cuda

@@ -8,14 +8,20 @@
 namespace weft::cuda {
 
 enum class GemmKernel : std::uint8_t {
-  kStreaming,  // Few rows, and whatever the other two cannot do.
-  kTiled,      // Many int8 rows: CUTLASS.
-  kBlas,       // Many 16-bit rows: cuBLASLt.
+  kStreaming,      // Few rows, and whatever the chosen engine cannot do.
+  kTiled,          // CUTLASS.
+  kBlas,           // cuBLASLt.
+  kBlasThenScale,  // cuBLASLt for the sums of 8-bit operands, then a pass for scales and bias.
 };
 
 GemmKernel pick_kernel(const Gemm& op);
 
-// The part of the output that one warpgroup of the tiled kernel computes at a time.
+// The part of a launcher's scratch that holds the sums of kBlasThenScale.
+constexpr int kSumsBytes = 56 << 20;
+// The most rows that it takes at a time: as many as fit, in whole tiles if one does.
+int rows_per_pass(const Gemm& op);
+
+// The part of the output that a block of the tiled kernel computes at a time.
 struct Tile {
   int rows = 0;
   int cols = 0;
@@ -34,8 +40,12 @@ struct Tiling {
   bool rows_first = false;  // Whether successive blocks go down the rows or along the columns.
   int swizzle = 1;          // The width of the band, in clusters, that they go along.
   int sm_count = 0;
+  // The values of K that the tensor cores sum for FP8, with about 14 bits, before the sum is added
+  // to one in float32. A multiple of 128.
+  int fp8_run = 0;
 };
 
+// A cluster is never split, so 16-bit operands take two SMs under a budget of one.
 Tiling pick_tiling(const Gemm& op, int device_sm_count);
 
 }  // namespace weft::cuda

@@ -1,6 +1,8 @@
 // The product of few rows, which takes as long as reading the weights. A block owns a few weight
 // rows and streams them through a ring in shared memory, which it fills while the kernels before it
 // still run. Its warps split K, so a narrow matrix has enough loads in flight as well.
+#include <cuda_fp8.h>
+
 #include <algorithm>
 #include <type_traits>
 
@@ -36,6 +38,8 @@ __device__ void mma(Sum<T> (&sums)[4], uint4 w, uint2 x) {
       : "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w), "r"(x.x), "r"(x.y))
   if constexpr (std::is_same_v<T, std::int8_t>) {
     WEFT_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+  } else if constexpr (std::is_same_v<T, __nv_fp8_e4m3>) {
+    WEFT_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
   } else if constexpr (std::is_same_v<T, __half>) {
     WEFT_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
   } else {
@@ -172,7 +176,7 @@ __device__ void store_float(const Matrix& matrix, int row, int col, float value)
 
 template <typename T, int kMaxRows, int kStages>
 __global__ void __launch_bounds__(kThreads) streaming_gemm(const __grid_constant__ Gemm op) {
-  constexpr bool kScaled = std::is_same_v<T, std::int8_t>;
+  constexpr bool kScaled = sizeof(T) == 1;
   extern __shared__ __align__(128) uint4 ring[];
   __shared__ float x_scales[kMaxRows];
   const int first_row = blockIdx.y * kMaxRows;
@@ -251,8 +255,10 @@ void launch_for_rows(const Gemm& op, const Launcher& launcher) {
 }  // namespace
 
 void run_streaming(const Gemm& op, const Launcher& launcher) {
-  if (op.x.quantized()) return launch_for_rows<std::int8_t>(op, launcher);
-  with_half_type(Checker("gemm"), op.x.values.dtype,
+  const DType dtype = op.x.values.dtype;
+  if (dtype == DType::kI8) return launch_for_rows<std::int8_t>(op, launcher);
+  if (dtype == DType::kF8) return launch_for_rows<__nv_fp8_e4m3>(op, launcher);
+  with_half_type(Checker("gemm"), dtype,
                  [&](auto half) { launch_for_rows<decltype(half)>(op, launcher); });
 }
 

@@ -1,4 +1,4 @@
-// The int8 product of many rows: CUTLASS's persistent wgmma kernel, with both scales and the bias
+// The product of many rows: CUTLASS's persistent wgmma kernel, with both scales and the bias
 // applied in its epilogue.
 #pragma once
 
@@ -15,6 +15,7 @@
 
 #include <type_traits>
 
+#include "weft/kernels/cuda/gemm/epilogue.cuh"
 #include "weft/kernels/cuda/gemm/kernels.h"
 #include "weft/kernels/cuda/launch.cuh"
 
@@ -25,51 +26,49 @@
 namespace weft::cuda {
 namespace tiled {
 
-namespace fusion = cutlass::epilogue::fusion;
-using cute::_0;
-using cute::_1;
 using cute::Int;
 
-// The values of K in one stage of the pipeline: the widest swizzle of shared memory.
-constexpr int kStageDepth = 128;
+// The part of a row in one stage of the pipeline: the widest swizzle of shared memory.
+constexpr int kStageBytes = 128;
+constexpr int kFp8MmaDepth = 32;
 
-// x_scale * (w_scale * sum) + bias
-template <typename Shape, typename Out>
-struct Dequantize {
-  static constexpr auto kRound = cutlass::FloatRoundStyle::round_to_nearest;
-  // Alignment 1: a chunk of rows starts at any scale.
-  using XScale = fusion::Sm90ColBroadcast<0, Shape, float, float, cute::Stride<_1, _0, _0>, 1>;
-  using WScale = fusion::Sm90RowBroadcast<0, Shape, float, float, cute::Stride<_0, _1, _0>, 1>;
-  using Bias = fusion::Sm90RowBroadcast<0, Shape, Out, float, cute::Stride<_0, _1, _0>, 1>;
-  using Multiply = fusion::Sm90Compute<cutlass::multiplies, float, float, kRound>;
-  using MultiplyAdd = fusion::Sm90Compute<cutlass::homogeneous_multiply_add, Out, float, kRound>;
-  using Tree = fusion::Sm90EVT<MultiplyAdd, XScale,
-                               fusion::Sm90EVT<Multiply, WScale, fusion::Sm90AccFetch>, Bias>;
+template <DType kOperands>
+using ElementOf = std::conditional_t<
+    is_float(kOperands),
+    std::conditional_t<kOperands == DType::kF16, cutlass::half_t, cutlass::bfloat16_t>,
+    std::conditional_t<kOperands == DType::kF8, cutlass::float_e4m3_t, std::int8_t>>;
 
-  static typename Tree::Arguments arguments(const Gemm& op) {
-    return {{op.x.scales}, {{op.w.scales}, {}, {}}, {static_cast<const Out*>(op.bias.data)}, {}};
-  }
-};
-
-// Two warpgroups take tiles in turns, so that the epilogue of one hides behind the sums of the
-// other.
-template <typename Shape, typename Cluster, typename Out>
+template <DType kOperands, int kRows, int kCols, int kClusterSize>
 struct Builder {
   using Arch = cutlass::arch::Sm90;
   using TensorOp = cutlass::arch::OpClassTensorOp;
   using RowMajor = cutlass::layout::RowMajor;
   using ColumnMajor = cutlass::layout::ColumnMajor;
+  using Element = ElementOf<kOperands>;
+  using Sum = std::conditional_t<kOperands == DType::kI8, std::int32_t, float>;
+  using Shape = cute::Shape<Int<kRows>, Int<kCols>, Int<kStageBytes / size_of(kOperands)>>;
+  using Cluster = cute::Shape<Int<kClusterSize>, _1, _1>;
+  static constexpr int kAlignment = 16 / size_of(kOperands);
+
+  // Two warpgroups take tiles in turns, so that the epilogue of one hides behind the sums of the
+  // other. FP8 holds each sum twice (see Tiling::fp8_run), so they must share a large tile.
+  static constexpr bool kShared = kOperands == DType::kF8 && kRows == kLargeTile.rows;
+  using Schedule = std::conditional_t<kShared, cutlass::gemm::KernelTmaWarpSpecializedCooperative,
+                                      cutlass::gemm::KernelTmaWarpSpecializedPingpong>;
+  using EpilogueSchedule =
+      std::conditional_t<kShared, cutlass::epilogue::TmaWarpSpecializedCooperative,
+                         cutlass::epilogue::TmaWarpSpecialized>;
 
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
-      Arch, TensorOp, Shape, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, std::int32_t,
-      float, void, RowMajor, 8, Out, RowMajor, 8, cutlass::epilogue::TmaWarpSpecialized,
-      typename Dequantize<Shape, Out>::Tree>::CollectiveOp;
+      Arch, TensorOp, Shape, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, Sum, float,
+      void, RowMajor, 8, HalfBits, RowMajor, 8, EpilogueSchedule,
+      typename Finish<Shape>::Tree>::CollectiveOp;
 
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
-      Arch, TensorOp, std::int8_t, RowMajor, 16, std::int8_t, ColumnMajor, 16, std::int32_t, Shape,
+      Arch, TensorOp, Element, RowMajor, kAlignment, Element, ColumnMajor, kAlignment, Sum, Shape,
       Cluster,
       cutlass::gemm::collective::StageCountAutoCarveout<sizeof(typename Epilogue::SharedStorage)>,
-      cutlass::gemm::KernelTmaWarpSpecializedPingpong>::CollectiveOp;
+      Schedule>::CollectiveOp;
 
   // A type of its own keeps the name that a profiler shows short.
   struct Kernel
@@ -83,30 +82,32 @@ inline auto stride_of(const Matrix& matrix) {
 
 }  // namespace tiled
 
-template <Tile kTile, DType kOut>
+template <DType kOperands, Tile kTile>
 void run_tiled(const Gemm& op, const Tiling& tiling, const Launcher& launcher) {
   using namespace tiled;
-  using Out = std::conditional_t<kOut == DType::kBF16, cutlass::bfloat16_t, cutlass::half_t>;
-  using Shape = cute::Shape<Int<kTile.rows>, Int<kTile.cols>, Int<kStageDepth>>;
-  using Cluster = cute::Shape<Int<kTile.cluster_size>, _1, _1>;
-  using Kernel = typename Builder<Shape, Cluster, Out>::Kernel;
+  using Built = Builder<kOperands, kTile.rows, kTile.cols, kTile.cluster_size>;
+  using Kernel = typename Built::Kernel;
+  using Element = ElementOf<kOperands>;
 
   const Matrix& x = op.x.values;
   const Matrix& w = op.w.values;
   typename Kernel::Arguments arguments{
       cutlass::gemm::GemmUniversalMode::kGemm,
       {x.rows, w.rows, x.cols, 1},
-      {static_cast<const std::int8_t*>(x.data), stride_of(x),
-       static_cast<const std::int8_t*>(w.data), stride_of(w)},
-      {Dequantize<Shape, Out>::arguments(op), nullptr, stride_of(op.out),
-       static_cast<Out*>(op.out.data), stride_of(op.out)}};
+      {static_cast<const Element*>(x.data), stride_of(x), static_cast<const Element*>(w.data),
+       stride_of(w)},
+      {Finish<typename Built::Shape>::arguments(op), nullptr, stride_of(op.out),
+       static_cast<HalfBits*>(op.out.data), stride_of(op.out)}};
+  if constexpr (kOperands == DType::kF8) {
+    arguments.mainloop.mma_promotion_interval = tiling.fp8_run / kFp8MmaDepth;
+  }
   using Order = decltype(arguments.scheduler.raster_order);
   arguments.scheduler.raster_order = tiling.rows_first ? Order::AlongM : Order::AlongN;
   arguments.scheduler.max_swizzle_size = tiling.swizzle;
   arguments.hw_info.sm_count = tiling.sm_count;
 
   const auto params = Kernel::to_underlying_arguments(arguments, nullptr);
-  launch("multiplying int8 matrices", cutlass::device_kernel<Kernel>,
+  launch("multiplying many rows", cutlass::device_kernel<Kernel>,
          {.blocks = Kernel::get_grid_shape(params),
           .threads = Kernel::get_block_shape(),
           .shared_bytes = Kernel::SharedStorageSize,
