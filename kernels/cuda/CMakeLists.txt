@@ -9,6 +9,7 @@ weft_library(kernels_cuda
     link_stand_in.cu
     lookup.cu
     norm.cu
+    peer.cu
     rotary.cu
     row_layout.cc
     sampling.cu

@@ -1,94 +1,20 @@
+#include "weft/kernels/cuda/add_norm.cuh"
 #include "weft/kernels/cuda/ops.h"
-#include "weft/kernels/cuda/row_share.cuh"
 
 namespace weft::cuda {
 namespace {
 
-template <typename Share>
-__device__ void add(typename Share::Values& values, const typename Share::Packed& term) {
-  const auto terms = Share::unpack(term);
-  Share::each([&](int i) { values[i] = values[i] + terms[i]; });
-}
-
-template <typename Share>
-__device__ void normalize(Share& share, const Norm& norm, const typename Share::Packed& weight,
-                          typename Share::Values& values) {
-  if (norm.kind == NormKind::kNone) return;
-  const float per_element = 1.0F / share.width();
-  if (norm.kind == NormKind::kLayer) {
-    const float mean = share.reduce(values, Sum(), Sum()) * per_element;
-    share.each([&](int i) { values[i] = map([=](float x) { return x - mean; }, values[i]); });
-  }
-  const float squares =
-      share.reduce(values, [](float total, float x) { return fmaf(x, x, total); }, Sum());
-  const float factor = rsqrtf(squares * per_element + norm.epsilon);
-  const auto weights = share.unpack(weight);
-  share.each([&](int i) { values[i] = values[i] * factor * weights[i]; });
-  if (norm.bias.data != nullptr) add<Share>(values, share.load(norm.bias, 0));
-}
-
 template <typename Half, int kPackets>
 __global__ __launch_bounds__(kMaxBlockThreads) void add_norm(const __grid_constant__ AddNorm op) {
   admit_next_kernel();
-  using Share = RowShare<Half, kPackets>;
-  Share share(op.branch.cols);
+  RowShare<Half, kPackets> share(op.branch.cols);
   const int row = RowTeam::row();
 
   // Every model has this weight. The registers do not hold the rarer constants as well.
-  auto weight = share.load(op.outputs[0].norm.weight, 0);
-  if (row == 0) {
-    share.prefetch(op.bias);
-    for (const Norm* norm : {&op.branch_norm, &op.outputs[0].norm, &op.outputs[1].norm}) {
-      share.prefetch(norm->weight);
-      share.prefetch(norm->bias);
-    }
-  }
+  const auto weight = share.load(op.outputs[0].norm.weight, 0);
+  if (row == 0) prefetch_constants(share, op);
   await_previous_kernel();
-
-  const auto branch = share.load(op.branch, row);
-  const auto residual = share.load(op.residual_in, row);
-  auto values = share.unpack(branch);
-  if (op.bias.data != nullptr) add<Share>(values, share.load(op.bias, 0));
-  if (op.branch_norm.kind != NormKind::kNone) {
-    normalize(share, op.branch_norm, share.load(op.branch_norm.weight, 0), values);
-  }
-  add<Share>(values, residual);
-  const auto sum = share.pack(values);
-  if (!op.normalized_residual) share.store(sum, op.residual, row);
-
-#pragma unroll
-  for (int i = 0; i < kMaxNormOutputs; ++i) {
-    if (i == op.output_count) break;
-    const AddNorm::Output& output = op.outputs[i];
-    if (i > 0) weight = share.load(output.norm.weight, 0);
-    values = share.unpack(sum);
-    normalize(share, output.norm, weight, values);
-    if (i == 0 && op.normalized_residual) share.store(share.pack(values), op.residual, row);
-    share.store(values, output.rows, row);
-  }
-}
-
-// The kernel fetches what a norm points to before it looks at the kind.
-Norm checked(const Checker& checker, const Norm& norm) {
-  if (norm.kind == NormKind::kNone) return {};
-  checker.aligned("a norm's weight", norm.weight);
-  check_packets(checker, "a norm's bias", norm.bias);
-  return norm;
-}
-
-AddNorm checked(const Checker& checker, AddNorm op) {
-  checker.aligned("branch", op.branch);
-  check_packets(checker, "bias", op.bias);
-  check_packets(checker, "residual_in", op.residual_in);
-  checker.aligned("residual", op.residual);
-  op.branch_norm = checked(checker, op.branch_norm);
-  for (int i = 0; i < kMaxNormOutputs; ++i) {
-    AddNorm::Output& output = op.outputs[i];
-    if (i >= op.output_count) output = {};
-    output.norm = checked(checker, output.norm);
-    checker.aligned("an output", output.rows.values);
-  }
-  return op;
+  add_norm_row(share, op, row, weight);
 }
 
 }  // namespace

@@ -36,7 +36,8 @@ inline Grid grid_of(const RowLayout& layout, int rows) {
   return {.blocks = rows * layout.blocks, .threads = layout.threads, .cluster_size = layout.blocks};
 }
 
-// All threads of the cluster must make the same calls.
+// All threads of the team must make the same calls. It lies along x, and a cluster may hold several
+// along y only if each is a single block.
 class RowTeam {
  public:
   using Cluster = cooperative_groups::cluster_group;
@@ -47,8 +48,8 @@ class RowTeam {
   }
 
   __device__ static int row() { return __clusterIdx().x; }
-  __device__ static int blocks() { return Cluster::num_blocks(); }
-  __device__ static int block() { return Cluster::block_rank(); }
+  __device__ static int blocks() { return __clusterDim().x; }
+  __device__ static int block() { return __clusterRelativeBlockIdx().x; }
   __device__ static int threads() { return blocks() * blockDim.x; }
   __device__ static int thread() { return block() * blockDim.x + threadIdx.x; }
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <stdexcept>
 
+#include "weft/engine/backend/cuda/cuda_peers.h"
 #include "weft/engine/backend/cuda/cuda_stream.h"
 #include "weft/engine/backend/cuda/modelled_group.h"
 #include "weft/engine/backend/cuda/nccl_group.h"
@@ -45,7 +46,7 @@ class CudaDevice final : public Device {
   const DeviceInfo& info() const override { return info_; }
 
   MemoryUse memory() const override {
-    MemoryUse use{.allocated_bytes = allocated_};
+    MemoryUse use{.allocated_bytes = *allocated_};
     ensure(cudaMemGetInfo(&use.free_bytes, &use.total_bytes), "reading free memory");
     return use;
   }
@@ -61,10 +62,10 @@ class CudaDevice final : public Device {
                       index_, bytes >> 20, this->memory().free_bytes >> 20));
     }
     ensure(status, "allocating memory");
-    allocated_ += bytes;
-    return {static_cast<std::byte*>(memory), [this, bytes](std::byte* owned) {
+    *allocated_ += bytes;
+    return {static_cast<std::byte*>(memory), [allocated = allocated_, bytes](std::byte* owned) {
               cudaFree(owned);
-              allocated_ -= bytes;
+              *allocated -= bytes;
             }};
   }
 
@@ -98,13 +99,14 @@ class CudaDevice final : public Device {
     return join_nccl_group(options);
   }
 
-  std::unique_ptr<PeerGroup> make_unconnected_peer(const PeerOptions& /*options*/) override {
-    throw std::runtime_error("there is no peer all-reduce on CUDA");
+  std::unique_ptr<PeerGroup> make_unconnected_peer(const PeerOptions& options) override {
+    return make_cuda_peer(*this, options);
   }
 
   int index_;
   DeviceInfo info_;
-  std::atomic<std::size_t> allocated_ = 0;
+  // Another rank of this process may be the last owner of a peer group's memory.
+  std::shared_ptr<std::atomic_size_t> allocated_ = std::make_shared<std::atomic_size_t>();
 };
 
 }  // namespace

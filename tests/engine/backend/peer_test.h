@@ -1,8 +1,8 @@
-// A fixture whose ranks are threads that share the test's device, each with a stream of its own.
+// A fixture for peer groups whose ranks share the test's device, each with a stream of its own.
 #pragma once
 
 #include <chrono>
-#include <cstdlib>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,33 +14,26 @@ namespace weft::test {
 
 using namespace std::chrono_literals;
 
-// With CUDA's 8 hardware queues, one rank's kernel could queue behind another's that waits for it.
-inline const int kQueuesForAllRanks = setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-
+// The ranks of a group that are in this process, by rank. The others' entries are null.
 struct Team {
   std::vector<std::unique_ptr<PeerGroup>> groups;
   std::vector<std::unique_ptr<Stream>> streams;
 
   int size() const { return static_cast<int>(groups.size()); }
+  std::vector<std::string> handles() const;
 
-  std::vector<std::string> handles() const {
-    std::vector<std::string> all(groups.size());
-    for (int rank = 0; rank < size(); ++rank) all[rank] = groups[rank]->handle();
-    return all;
-  }
+  // Calls body(rank, group, stream) on a thread for each rank, and waits for their streams. On a
+  // GPU it must not allocate, free or be the first to launch an operator.
+  void run(const std::function<void(int, PeerGroup&, Stream&)>& body);
+};
 
-  // Calls body(rank, group, stream) on all ranks side by side, and waits for their streams. On a
-  // GPU it must not allocate, free or be the first to launch an operator: each of those can wait
-  // for another rank's kernel.
-  template <typename Body>
-  void run(Body body) {
-    on_ranks(size(), [&](int rank) {
-      body(rank, *groups[rank], *streams[rank]);
-      streams[rank]->synchronize();
-      groups[rank]->throw_if_failed();
-      return true;
-    });
-  }
+struct Case {
+  DType dtype = DType::kBF16;
+  int rows = 0;
+  int cols = 0;
+  Shots shots = Shots::kAuto;
+  bool registered = false;
+  bool in_place = false;
 };
 
 class PeerTest : public RowOpTest {
@@ -48,35 +41,28 @@ class PeerTest : public RowOpTest {
   // Long enough for a busy machine.
   static constexpr auto kPatience = 20s;
 
-  Team unconnected(PeerOptions options, StreamRole role = StreamRole::kCompute) {
-    Team team;
-    for (options.rank = 0; options.rank < options.size; ++options.rank) {
-      team.groups.push_back(device().make_peer_group(options));
-      team.streams.push_back(device().make_stream(role));
-    }
-    return team;
-  }
-
-  Team connected(const PeerOptions& options, StreamRole role = StreamRole::kCompute) {
-    Team team = unconnected(options, role);
-    for (const auto& group : team.groups) group->connect(team.handles());
-    return team;
-  }
-
+  Team unconnected(PeerOptions options, StreamRole role = StreamRole::kCompute);
+  Team connected(const PeerOptions& options, StreamRole role = StreamRole::kCompute);
   // A copy of `matrix` in the group's registered memory.
-  Matrix registered_copy(const Matrix& matrix, PeerGroup& group, std::size_t offset = 0) {
-    Matrix copy = matrix;
-    copy.data = group.registered().data() + offset;
-    stream().copy(copy.data, matrix.data, matrix.row(matrix.rows) - matrix.row(0));
-    stream().synchronize();
-    return copy;
-  }
+  Matrix registered_copy(const Matrix& matrix, PeerGroup& group, std::size_t offset = 0);
 
   template <typename T>
   T one_of(std::initializer_list<T> choices) {
     return std::data(choices)[random()() % choices.size()];
   }
   bool coin() { return one_of({false, true}); }
+  Case random_case(DType dtype, int rows, int cols);
+
+  // These draw the inputs of all ranks, so ranks in other processes draw the same.
+  // The rows start `shift` elements into their memory.
+  void expect_plain_sum(Team& team, const Case& c, int shift = 0);
+  // With every option of AddNorm at random.
+  void expect_fused_sum(Team& team, const Case& c);
+
+ private:
+  Matrix sum_of(const std::vector<Matrix>& terms);
+  AddNorm random_recipe(const Case& c);
+  AddNorm completed(AddNorm recipe, const Matrix& branch);
 };
 
 }  // namespace weft::test
