@@ -16,4 +16,6 @@ function(weft_proto_library name proto)
 endfunction()
 
 weft_proto_library(api_proto weft/v1/inference.proto)
+weft_proto_library(step_proto weft/wire/step.proto)
 weft_proto_library(worker_proto weft/wire/worker.proto)
+target_link_libraries(weft_worker_proto PUBLIC weft::step_proto)

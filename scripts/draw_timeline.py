@@ -34,7 +34,8 @@ def draw(events: list[Event]) -> str:
     names = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["ph"] == "M"}
     runs: dict[int, list[Event]] = {}
     for event in events:
-        if event["ph"] == "X" and event["args"]["stage"] in STAGES:
+        skipped = names[event["pid"], 0].endswith("collectives skipped)")
+        if event["ph"] == "X" and event["args"]["stage"] in STAGES and not skipped:
             runs.setdefault(event["pid"], []).append(event)
     longest = max(e["ts"] + e["dur"] - run[0]["ts"] for run in runs.values() for e in run)
     scale = (WIDTH - MARGIN - 10) / longest

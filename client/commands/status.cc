@@ -47,9 +47,11 @@ void add_replica(int index, const v1::ReplicaStatus& replica, TextTable& table) 
       {"KV cache", fmt::format("{} of {} blocks in use, {} tokens each", replica.kv_blocks_in_use(),
                                replica.kv_blocks(), replica.kv_block_tokens())});
   for (const v1::Tactic& tactic : replica.tactics()) {
-    table.push_back(
-        {"tactic", fmt::format("from {} tokens, {}{}", tactic.min_tokens(), describe(tactic),
-                               tactic.spare_sms() ? ", SMs spared" : "")});
+    std::string text = fmt::format("from {} tokens{}, {}", tactic.min_tokens(),
+                                   tactic.graph() ? " in a graph" : "", describe(tactic));
+    if (tactic.gemm() != "auto") text += fmt::format(", {} GEMM", tactic.gemm());
+    if (tactic.gemm_sms() > 0) text += fmt::format(", {} SMs", tactic.gemm_sms());
+    table.push_back({"tactic", text});
   }
   for (const v1::StepCount& steps : replica.steps()) {
     table.push_back({"steps", fmt::format("{} with {}{}", steps.count(), describe(steps),

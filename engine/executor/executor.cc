@@ -25,6 +25,7 @@ DType choose_dtype(const ExecutorOptions& options, const ModelSpec& spec, Device
 }
 
 StepLimits limits_of(const ExecutorOptions& options, const ModelSpec& spec) {
+  check(options.overlap);
   Checker("executor").within("max_model_len", options.max_model_len, 1, spec.max_positions);
   return {.slots = options.max_num_seqs,
           .rows = options.max_num_batched_tokens,
@@ -44,6 +45,16 @@ Model load_shard(const ExecutorOptions& options, const ModelSpec& spec, Device& 
                     {.rank = {group.rank(), group.size()},
                      .dtype = dtype,
                      .layer_format = int8 ? DType::kI8 : dtype});
+}
+
+std::unique_ptr<PeerGroup> make_peers(Device& device, const Communicator& group,
+                                      const Pipeline& pipeline, const ExecutorOptions& options) {
+  if (!options.overlap.wants_peers(group.size())) return nullptr;
+  return device.make_peer_group({.rank = group.rank(),
+                                 .size = group.size(),
+                                 .registered_bytes = Seam::partial_bytes(
+                                     pipeline, options.max_num_batched_tokens, group.size()),
+                                 .max_sms = options.overlap.comm_sms});
 }
 
 // As few prompts as hold the tokens, in slots and blocks from 0 up.
@@ -71,12 +82,23 @@ class Executor::Impl {
   Impl(Device& device, Communicator& group, const ExecutorOptions& options, const ModelSpec& spec)
       : device_(device),
         on_gpu_(device.info().kind == DeviceKind::kCuda),
-        graphs_(options.graphs.value_or(on_gpu_)),
+        graphs_(options.uses_graphs(on_gpu_)),
         limits_(limits_of(options, spec)),
         model_(load_shard(options, spec, device, group)),
         kv_shape_{static_cast<int>(spec.layers.size()), model_.heads, model_.pipeline.dtype},
         sampler_(device, limits_),
-        pass_(device, group, model_, limits_, options.overlap, sampler_.last_tokens()) {}
+        peers_(make_peers(device, group, model_.pipeline, options)),
+        pass_({device, group, peers_.get()}, model_, limits_, options.overlap.compute_streams,
+              sampler_.last_tokens()) {}
+
+  PeerGroup* peers() const { return peers_.get(); }
+
+  int peer_tokens() const {
+    const std::size_t row_bytes = Matrix::dense(nullptr, dtype(), 1, model_.pipeline.width).bytes();
+    int tokens = 0;
+    while (tokens < limits_.rows && peers_->beats_communicator((tokens + 1) * row_bytes)) ++tokens;
+    return tokens;
+  }
 
   DType dtype() const { return model_.pipeline.dtype; }
 
@@ -102,14 +124,23 @@ class Executor::Impl {
     if (!kv_pool_ || std::ssize(kv_pool_->layers()) < shape.layers) {
       pass_.use_cache(kv_pool_.emplace(device_, shape, limits.kv_blocks).layers());
     }
-    SlotTable slots(limits);
-    const Forward step = made_up_prefill(trial.tokens, limits);
-    slots.apply(step);
-    return pass_.measure(lay_out(step.spans, slots), trial);
+    StepLayout layout;
+    if (trial.graph) {
+      checker.within("its decoding rows", trial.tokens, 1, std::min(limits.slots, limits.rows));
+      layout.pad_to(trial.tokens);
+    } else {
+      SlotTable slots(limits);
+      const Forward step = made_up_prefill(trial.tokens, limits);
+      slots.apply(step);
+      layout = lay_out(step.spans, slots);
+    }
+    TrialResult result = pass_.measure(layout, trial);
+    if (peers_) peers_->throw_if_failed();
+    return result;
   }
 
   void start(int kv_blocks, const Tactics& tactics) {
-    Checker("executor").that(tactics.contains(1), "the tactics do not cover every step");
+    Checker("executor").that(tactics.eager.contains(1), "the tactics do not cover every step");
     pass_.use_tactics(tactics);
     limits_.kv_blocks = kv_blocks;
     slots_.emplace(limits_);
@@ -146,6 +177,7 @@ class Executor::Impl {
     const InFlight& step = in_flight_.front();
     lock.unlock();
     StepResult result{step.id, step.draw.collect(), step.execution};
+    if (peers_) peers_->throw_if_failed();
     lock.lock();
     in_flight_.pop_front();
     return result;
@@ -184,6 +216,7 @@ class Executor::Impl {
   std::optional<KvPool> kv_pool_;
   std::optional<SlotTable> slots_;
   Sampler sampler_;
+  std::unique_ptr<PeerGroup> peers_;
   ForwardPass pass_;  // After all memory, because its streams finish their work as they end.
   std::optional<Unsampled> unsampled_;
 
@@ -203,6 +236,14 @@ DType Executor::dtype() const {
 
 int Executor::kv_blocks_that_fit(const KvBudget& budget) const {
   return impl_->kv_blocks_that_fit(budget);
+}
+
+PeerGroup* Executor::peers() const {
+  return impl_->peers();
+}
+
+int Executor::peer_tokens() const {
+  return impl_->peer_tokens();
 }
 
 TrialResult Executor::measure(const Trial& trial) {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "weft/engine/backend/device.h"
+#include "weft/engine/backend/peer_group.h"
 #include "weft/engine/executor/options.h"
 #include "weft/engine/overlap/trial.h"
 #include "weft/engine/step/step.h"
@@ -21,6 +22,11 @@ class Executor {
   DType dtype() const;
   // Blocks of kKvBlockTokens that fit on this rank, and no more than all slots could ever use.
   int kv_blocks_that_fit(const KvBudget& budget) const;
+  // Null unless the options allow the peer seam. The caller connects it before a trial or a tactic
+  // uses that seam.
+  PeerGroup* peers() const;
+  // See Hardware::peer_tokens. Once the peers are connected.
+  int peer_tokens() const;
   // Before start(), on all ranks at once. A trial has no more tokens than a step could.
   TrialResult measure(const Trial& trial);
   // Allocates the pool that the ranks agreed on, warms up and captures graphs, on all ranks at

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <chrono>
 
-#include "weft/engine/overlap/tuner.h"
-
 namespace weft {
 namespace {
 
@@ -22,26 +20,26 @@ int next_graph_rows(int rows) {
 
 }  // namespace
 
-ForwardPass::ForwardPass(Device& device, Communicator& group, const Model& model,
-                         const StepLimits& limits, const OverlapOptions& overlap,
-                         const std::int32_t* last_tokens)
-    : device_(device),
-      group_(group),
+ForwardPass::ForwardPass(const Group& group, const Model& model, const StepLimits& limits,
+                         int compute_streams, const std::int32_t* last_tokens)
+    : device_(group.device),
+      group_(group.communicator),
       model_(model),
       max_logit_rows_(std::min(limits.slots, limits.rows)),
       last_tokens_(last_tokens),
-      mailbox_(device, mailbox_bytes(limits)),
-      head_inputs_(device,
+      mailbox_(device_, mailbox_bytes(limits)),
+      head_inputs_(device_,
                    Arena::bytes_for(model.pipeline.dtype, max_logit_rows_, model.pipeline.width)),
-      logits_(device.allocate(
-          Arena::bytes_for(DType::kF32, group.size() * max_logit_rows_, model.head.outputs()))),
-      driver_(device, group, model.pipeline, limits.rows, overlap) {}
+      logits_(device_.allocate(
+          Arena::bytes_for(DType::kF32, group_.size() * max_logit_rows_, model.head.outputs()))),
+      driver_(group, model.pipeline, limits.rows, compute_streams),
+      stream_(device_.make_stream(StreamRole::kCompute)) {}
 
 void ForwardPass::capture_graphs() {
   for (int rows = 1; !graphs_.contains(max_logit_rows_); rows = next_graph_rows(rows)) {
     StepLayout layout;
     layout.pad_to(std::min(rows, max_logit_rows_));
-    const Placed step = place(layout, tactic_for(tactics_, layout.rows()));
+    const Placed step = place(layout, tactics_.of(layout.rows(), true), true);
     mailbox_.discard();
     graphs_[layout.rows()] = device_.capture(stream(), [this, step] { launch(step); });
   }
@@ -53,7 +51,7 @@ ForwardPass::Result ForwardPass::enqueue(StepLayout layout) {
   const bool replayed = graph != graphs_.end();
   if (replayed) layout.pad_to(graph->first);
 
-  const Placed step = place(layout, tactic_for(tactics_, layout.rows()));
+  const Placed step = place(layout, tactics_.of(layout.rows(), replayed), replayed);
   mailbox_.send(stream());
   replayed ? graph->second->replay() : launch(step);
   const Tactic& ran = step.plan.tactic;
@@ -63,15 +61,17 @@ ForwardPass::Result ForwardPass::enqueue(StepLayout layout) {
 
 // By the host's clock, so a tactic also pays for the launches that the device has to wait for.
 TrialResult ForwardPass::measure(const StepLayout& layout, const Trial& trial) {
-  const Placed step = place(layout, trial.tactic);
+  const Placed step = place(layout, trial.tactic, trial.graph);
   mailbox_.send(stream());
   Driver::Probe probe{trial.stages, trial.collectives};
-  const auto run = [&] { driver_.run(step.plan, step.batches, probe); };
+  const auto run = [&] { driver_.run(step.plan, {step.batches}, stream(), probe); };
   run();
+  const std::unique_ptr<Graph> graph = trial.graph ? device_.capture(stream(), run) : nullptr;
+  if (graph) graph->replay();
   stream().synchronize();
 
   const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < trial.repeats; ++i) run();
+  for (int i = 0; i < trial.repeats; ++i) graph ? graph->replay() : run();
   stream().synchronize();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
@@ -84,8 +84,13 @@ TrialResult ForwardPass::measure(const StepLayout& layout, const Trial& trial) {
   return {elapsed.count() / trial.repeats, timeline.read()};
 }
 
-ForwardPass::Placed ForwardPass::place(const StepLayout& layout, const Tactic& tactic) {
-  Placed step{.plan = driver_.plan(layout.rows(), tactic),
+ForwardPass::Placed ForwardPass::place(const StepLayout& layout, const Tactic& tactic,
+                                       bool in_graph) {
+  // A graph serves any contexts, so its cuts cannot follow them.
+  const bool balanced = tactic.schedule == Schedule::kInterleave && !in_graph;
+  const auto costs =
+      balanced ? model_.attention_cost.of_rows(layout.segments) : std::vector<float>();
+  Placed step{.plan = driver_.plan(layout.rows(), tactic, costs),
               .logit_rows = mailbox_.put(layout.logit_rows),
               .logit_count = static_cast<int>(layout.logit_rows.size())};
   const std::int32_t* tokens = mailbox_.put(layout.tokens);
@@ -112,7 +117,7 @@ ForwardPass::Placed ForwardPass::place(const StepLayout& layout, const Tactic& t
 }
 
 void ForwardPass::launch(const Placed& step) {
-  const Matrix hidden = driver_.run(step.plan, step.batches).front().values;
+  const Matrix hidden = driver_.run(step.plan, {step.batches}, stream()).front().values;
   const int rows = step.logit_count;
   if (rows == 0) return;
   head_inputs_.reset();

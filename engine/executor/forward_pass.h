@@ -20,10 +20,10 @@ class ForwardPass {
   };
 
   // `last_tokens` is where the sampler leaves each slot's token.
-  ForwardPass(Device& device, Communicator& group, const Model& model, const StepLimits& limits,
-              const OverlapOptions& overlap, const std::int32_t* last_tokens);
+  ForwardPass(const Group& group, const Model& model, const StepLimits& limits, int compute_streams,
+              const std::int32_t* last_tokens);
 
-  Stream& stream() { return driver_.stream(); }
+  Stream& stream() { return *stream_; }
   void use_cache(std::span<const KvCache> layers) { caches_ = layers; }
   void use_tactics(Tactics tactics) { tactics_ = std::move(tactics); }
   // From then on, a step in which every span decodes one token is padded and replays a graph.
@@ -42,7 +42,7 @@ class ForwardPass {
     int logit_count = 0;
   };
 
-  Placed place(const StepLayout& layout, const Tactic& tactic);
+  Placed place(const StepLayout& layout, const Tactic& tactic, bool in_graph);
   void launch(const Placed& step);
   Matrix logits(int rows) const;
 
@@ -57,6 +57,7 @@ class ForwardPass {
   Arena head_inputs_;
   Buffer logits_;
   Driver driver_;
+  std::unique_ptr<Stream> stream_;  // After all memory, because it finishes its work as it ends.
   std::map<int, std::unique_ptr<Graph>> graphs_;  // By padded rows, which fix the plan too.
 };
 

@@ -30,6 +30,7 @@ struct ExecutorOptions {
   std::optional<bool> graphs{};  // Whether decode steps replay graphs. Empty is: on a GPU.
   OverlapOptions overlap{};
 
+  bool uses_graphs(bool on_gpu) const { return graphs.value_or(on_gpu); }
   int most_step_tokens() const {
     return static_cast<int>(
         std::min<std::int64_t>(max_num_batched_tokens, std::int64_t{max_num_seqs} * max_model_len));

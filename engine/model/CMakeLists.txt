@@ -1,5 +1,6 @@
 weft_library(model
   SOURCES
+    attention_cost.cc
     families/common.cc
     families/gpt2.cc
     families/llama.cc

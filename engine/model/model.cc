@@ -7,6 +7,7 @@
 
 #include "weft/engine/model/stages.h"
 #include "weft/engine/model/uploader.h"
+#include "weft/engine/stage/mlp_stage.h"
 
 namespace weft {
 namespace {
@@ -40,6 +41,7 @@ class ModelLoader {
   Model load() && {
     model_.pipeline = {.dtype = options_.dtype, .width = spec_.width};
     model_.heads = heads_.map;
+    model_.attention_cost = AttentionCost(spec_, options_.layer_format);
     rotary_ = {upload_.floats(spec_.rotary_frequencies),
                static_cast<int>(spec_.rotary_frequencies.size())};
     add_embedding_and_head();

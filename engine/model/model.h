@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "weft/engine/model/linear.h"
+#include "weft/engine/model/attention_cost.h"
 #include "weft/engine/model/spec.h"
-#include "weft/engine/stage/stage.h"
+#include "weft/engine/stage/linear.h"
 #include "weft/engine/weights/sharding.h"
 #include "weft/engine/weights/tensor_source.h"
 
@@ -16,6 +16,7 @@ struct Model {
   Pipeline pipeline;          // Its last seam has one output: what the head reads.
   Linear head;                // This rank's padded share of the vocabulary.
   HeadMap heads;
+  AttentionCost attention_cost;
 };
 
 struct LoadOptions {

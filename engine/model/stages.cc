@@ -1,17 +1,6 @@
 #include "weft/engine/model/stages.h"
 
 namespace weft {
-namespace {
-
-// function(x) * up, in the format that `next` reads.
-Rows activate_for(const Linear& next, Activation function, const Matrix& x, const Matrix& up,
-                  const Context& ctx) {
-  const Rows out = ctx.arena.rows(next.input_format(), x.rows, x.cols);
-  ctx.stream.launch(Activate{.function = function, .x = x, .up = up, .out = out});
-  return out;
-}
-
-}  // namespace
 
 Tail EmbeddingStage::run(const Chunk& chunk, const Context& /*ctx*/) const {
   return [this, batch = chunk.batch](Range rows, const Matrix& partial, const Context& ctx) {
@@ -46,26 +35,13 @@ Tail AttentionStage::run(const Chunk& chunk, const Context& ctx) const {
                               .out = mixed});
   if (parts_.out.input_format() == mixed.dtype) return parts_.out.deferred({mixed});
   // A token's scale spans all its heads, which no one block of the attention kernel sees.
-  return parts_.out.deferred(activate_for(parts_.out, Activation::kIdentity, mixed, {}, ctx));
+  return parts_.out.deferred(parts_.out.activated_input(Activation::kIdentity, mixed, {}, ctx));
 }
 
 std::size_t AttentionStage::scratch_bytes(int rows) const {
   return Arena::bytes_for(parts_.dtype, rows, parts_.qkv.outputs()) +
          Arena::bytes_for(parts_.dtype, rows, parts_.out.inputs()) +
          Arena::bytes_for(parts_.out.input_format(), rows, parts_.out.inputs());
-}
-
-Tail MlpStage::run(const Chunk& chunk, const Context& ctx) const {
-  const int width = parts_.down.inputs();
-  const Matrix both = parts_.up.apply(chunk.inputs.front(), parts_.dtype, ctx);
-  const Matrix up = parts_.gated ? both.slice_cols({width, 2 * width}) : Matrix{};
-  return parts_.down.deferred(
-      activate_for(parts_.down, parts_.activation, both.slice_cols({0, width}), up, ctx));
-}
-
-std::size_t MlpStage::scratch_bytes(int rows) const {
-  return Arena::bytes_for(parts_.dtype, rows, parts_.up.outputs()) +
-         Arena::bytes_for(parts_.down.input_format(), rows, parts_.down.inputs());
 }
 
 }  // namespace weft

@@ -1,9 +1,8 @@
 // The stages that models are made of. Each says what it computes and nothing about when.
 #pragma once
 
-#include "weft/engine/model/linear.h"
 #include "weft/engine/model/spec.h"
-#include "weft/engine/stage/stage.h"
+#include "weft/engine/stage/linear.h"
 
 namespace weft {
 
@@ -35,30 +34,11 @@ class AttentionStage final : public Stage {
     Linear out;
   };
 
-  explicit AttentionStage(const Parts& parts) : parts_(parts) {}
+  explicit AttentionStage(Parts parts) : parts_(std::move(parts)) {}
 
   Tail run(const Chunk& chunk, const Context& ctx) const override;
   std::size_t scratch_bytes(int rows) const override;
   bool reads_earlier_rows() const override { return true; }
-
- private:
-  Parts parts_;
-};
-
-class MlpStage final : public Stage {
- public:
-  struct Parts {
-    DType dtype = DType::kBF16;
-    Activation activation = Activation::kSilu;
-    bool gated = true;
-    Linear up;  // With a gate: the gate's outputs, then its own.
-    Linear down;
-  };
-
-  explicit MlpStage(const Parts& parts) : parts_(parts) {}
-
-  Tail run(const Chunk& chunk, const Context& ctx) const override;
-  std::size_t scratch_bytes(int rows) const override;
 
  private:
   Parts parts_;

@@ -1,3 +1,16 @@
 weft_library(overlap
-  SOURCES driver.cc plan.cc seam.cc tuner.cc
-  PUBLIC weft::stage weft::step)
+  SOURCES
+    collective_matmul.cc
+    driver.cc
+    group.cc
+    operator_tuner.cc
+    options.cc
+    plan.cc
+    projection_mlp.cc
+    race.cc
+    seam.cc
+    streams.cc
+    tactic.cc
+    tuner.cc
+  PUBLIC weft::stage weft::step
+  PRIVATE fmt::fmt)

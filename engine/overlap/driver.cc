@@ -6,102 +6,105 @@
 
 namespace weft {
 
-void Driver::Marker::set(Stream& stream, bool shared) {
-  origin_ = &stream;
-  if (shared) stream.record(*event_);
-}
+// One run's walk.
+class Driver::Pass {
+ public:
+  Pass(Driver& driver, const Plan& plan, const Input& input, const Probe& probe)
+      : driver_(driver), plan_(plan), input_(input), probe_(probe) {}
 
-void Driver::Marker::hold(Stream& stream) const {
-  if (&stream != origin_) stream.wait(*event_);
-}
+  void run_stage(int s, int c, Range chunk) {
+    const Pipeline::Link& link = driver_.pipeline_.links[s];
+    const bool cut = plan_.tactic.schedule != Schedule::kOff;
+    const bool interleaved = plan_.tactic.schedule == Schedule::kInterleave;
+    // Nothing is in flight beside the very first chunk, or beside a body unless chunks interleave.
+    const bool beside_collective = interleaved && s + c > 0;
 
-Driver::Driver(Device& device, Communicator& group, const Pipeline& pipeline, int max_rows,
-               const OverlapOptions& options)
+    const Context body = context(c, beside_collective);
+    if (s > 0) driver_.inputs_ready_[c].hold(body.stream);
+    if (c > 0 && link.stage->reads_earlier_rows()) driver_.body_done_.hold(body.stream);
+    body.arena.reset();
+    const std::vector<Rows> inputs = inputs_of(s, chunk);
+    Tail tail;
+    traced({Activity::Kind::kBody, s, c, streams_.lane_of(c)}, body.stream,
+           [&] { tail = link.stage->run({input_.batches[c], inputs}, body); });
+    driver_.body_done_.set(body.stream, plan_.tactic.compute_streams > 1);
+
+    const auto run_tail = [&](Range piece, int index, Stream& stream) {
+      driver_.body_done_.hold(stream);
+      traced({Activity::Kind::kTail, s, index, streams_.lane_of(index)}, stream, [&] {
+        tail({piece.begin - chunk.begin, piece.end - chunk.begin}, seam_.partial(piece),
+             context(index, beside_collective || index > c));
+      });
+    };
+    const auto close_seam = [&](Range piece, int index, Stream& stream) {
+      traced({Activity::Kind::kSeam, s, index, cut ? Activity::kCollectiveStream : 0}, stream,
+             [&] { seam_.close(link.seam, piece, stream); });
+    };
+    streams_.pipe(plan_.pieces(chunk), c, run_tail, close_seam);
+    driver_.inputs_ready_[c].set(streams_.collective(), cut);
+  }
+
+ private:
+  Context context(int index, bool beside_collective) {
+    return {streams_.compute(index), driver_.arenas_[streams_.lane_of(index)],
+            streams_.gemm(beside_collective)};
+  }
+
+  std::vector<Rows> inputs_of(int s, Range chunk) const {
+    if (s > 0) return seam_.outputs(driver_.pipeline_.links[s - 1].seam, chunk);
+    std::vector<Rows> inputs(input_.rows.begin(), input_.rows.end());
+    for (Rows& rows : inputs) rows = rows.slice(chunk);
+    return inputs;
+  }
+
+  void traced(const Activity& activity, Stream& stream, const auto& enqueue) const {
+    if (probe_.timeline) probe_.timeline->begin(activity, stream);
+    enqueue();
+    if (probe_.timeline) probe_.timeline->end(stream);
+  }
+
+  Driver& driver_;
+  const Plan& plan_;
+  const Input& input_;
+  const Probe& probe_;
+  Seam& seam_ = driver_.seam_;
+  Streams& streams_ = driver_.streams_;
+};
+
+Driver::Driver(const Group& group, const Pipeline& pipeline, int max_rows, int compute_streams)
     : pipeline_(pipeline),
-      ranks_(group.size()),
-      split_ratio_(options.split_ratio),
-      sm_budget_(ranks_ > 1 ? std::max(device.info().sm_count - options.comm_sms, 0) : 0),
+      ranks_(group.communicator.size()),
       max_rows_(max_rows),
-      seam_(device, group, pipeline, max_rows),
-      body_done_(device),
-      tail_done_(device),
-      collective_(device.make_stream(StreamRole::kCollective)) {
-  check(options);
+      seam_(group, pipeline, max_rows),
+      body_done_(group.device),
+      streams_(group.device, compute_streams) {
   std::size_t scratch_bytes = 0;
   for (const Pipeline::Link& link : pipeline.links) {
     scratch_bytes = std::max(scratch_bytes, link.stage->scratch_bytes(max_rows));
   }
-  for (int i = 0; i < options.compute_streams; ++i) {
-    lanes_.push_back({Arena(device, scratch_bytes), device.make_stream(StreamRole::kCompute)});
-  }
-  for (int i = 0; i < kMaxChunks; ++i) inputs_ready_.emplace_back(device);
+  for (int i = 0; i < compute_streams; ++i) arenas_.emplace_back(group.device, scratch_bytes);
+  for (int i = 0; i < kMaxChunks; ++i) inputs_ready_.emplace_back(group.device);
 }
 
-Context Driver::lane(std::size_t index, bool spare_sms) {
-  Lane& lane = lanes_[index % lanes_.size()];
-  return {*lane.stream, lane.arena, spare_sms ? sm_budget_ : 0};
-}
-
-std::vector<Rows> Driver::run(const Plan& plan, std::span<const Batch> batches,
+std::vector<Rows> Driver::run(const Plan& plan, const Input& input, Stream& stream,
                               const Probe& probe) {
   const std::vector<Range> chunks = plan.chunks();
   const Checker checker("driver");
-  checker.that(plan.rows() <= max_rows_, "the step has more rows than were reserved");
+  checker.within("the number of rows", plan.rows(), 0, max_rows_);
   checker.that(chunks.size() <= inputs_ready_.size(), "the plan has too many chunks");
-  checker.that(std::ranges::equal(chunks, batches, {}, &Range::size, &Batch::rows),
+  checker.that(std::ranges::equal(chunks, input.batches, {}, &Range::size, &Batch::rows),
                "the batches are not the plan's chunks");
-
-  const bool cut = plan.tactic.schedule != Schedule::kOff;
-  const bool interleaved = chunks.size() > 1;
-  Stream& collective = cut ? *collective_ : stream();
-  for (std::size_t c = 0; c < chunks.size(); ++c) inputs_ready_[c].set(stream(), cut);
-
-  seam_.skip_collectives(!probe.collectives);
-
-  const SeamSpec nothing;
-  const SeamSpec* previous = &nothing;
   const int links = static_cast<int>(pipeline_.links.size());
-  for (int s = 0; s < (probe.stages > 0 ? std::min(probe.stages, links) : links); ++s) {
-    const Stage* stage = pipeline_.links[s].stage.get();
-    const SeamSpec& seam = pipeline_.links[s].seam;
-    const auto traced = [&](Activity::Kind kind, int part, Stream& on, auto enqueue) {
-      const int index = &on == collective_.get() ? Activity::kCollectiveStream
-                                                 : part % static_cast<int>(lanes_.size());
-      if (probe.timeline) probe.timeline->begin({kind, s, part, index}, on);
-      enqueue();
-      if (probe.timeline) probe.timeline->end(on);
-    };
-    for (int c = 0; c < std::ssize(chunks); ++c) {
-      const Range chunk = chunks[c];
-      const Context body = lane(c, plan.tactic.spare_sms && interleaved);
-      inputs_ready_[c].hold(body.stream);
-      if (c > 0 && stage->reads_earlier_rows()) body_done_.hold(body.stream);
-      body.arena.reset();
-      const std::vector<Rows> inputs = seam_.outputs(*previous, chunk);
-      Tail tail;
-      traced(Activity::Kind::kBody, c, body.stream,
-             [&] { tail = stage->run({batches[c], inputs}, body); });
-      body_done_.set(body.stream, cut && lanes_.size() > 1);
+  const int stages = probe.stages > 0 ? std::min(probe.stages, links) : links;
 
-      for (int p = 0; const Range piece : plan.pieces(chunk)) {
-        const Context ctx = lane(c + p, plan.tactic.spare_sms && (interleaved || p > 0));
-        body_done_.hold(ctx.stream);
-        traced(Activity::Kind::kTail, c + p, ctx.stream, [&] {
-          tail({piece.begin - chunk.begin, piece.end - chunk.begin}, seam_.partial(piece), ctx);
-        });
-        tail_done_.set(ctx.stream, cut);
-        tail_done_.hold(collective);
-        traced(Activity::Kind::kSeam, c + p, collective,
-               [&] { seam_.close(seam, piece, plan.tactic.reduce, collective); });
-        ++p;
-      }
-      inputs_ready_[c].set(collective, cut);
+  seam_.begin(plan.tactic.reduce, probe.collectives, input.residual, stream);
+  Pass pass(*this, plan, input, probe);
+  streams_.run(stream, plan.tactic, [&] {
+    for (int s = 0; s < stages; ++s) {
+      for (int c = 0; c < std::ssize(chunks); ++c) pass.run_stage(s, c, chunks[c]);
     }
-    previous = &seam;
-  }
-  // The collective stream has waited for every tail, so this joins the compute streams too.
-  inputs_ready_[chunks.size() - 1].hold(stream());
-  return seam_.outputs(*previous, {0, plan.rows()});
+  });
+  return seam_.outputs(pipeline_.links[stages - 1].seam, {0, plan.rows()});
 }
 
 }  // namespace weft

@@ -3,50 +3,109 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 
 #include "weft/kernels/core/check.h"
 
 namespace weft {
 namespace {
 
-// A cut between tiles of the GEMM adds no partly filled tile.
-constexpr int kGemmTileRows = 128;
+// The GEMM for many rows computes square tiles, by pairs of SMs that take two adjacent rows of
+// them.
+constexpr int kTileSize = 128;
+constexpr int kClusterSize = 2;
+// A cut may move by this part of a chunk. Further, the imbalance would cost more than a wave.
+constexpr int kReachPerChunk = 8;
 
-// Into `count` runs that begin on multiples of `granule`.
-std::vector<Range> cut_rows(int rows, int count, int granule, double first_share) {
-  const int tiles = std::lcm(kGemmTileRows, granule);
-  const int unit = rows >= count * tiles ? tiles : granule;
-  const int units = ceil_div(rows, unit);
-  const int first =
-      std::clamp(static_cast<int>(std::lround(first_share * rows / unit)), 1, units - (count - 1));
-  std::vector<Range> cuts{{0, first * unit}};
-  for (int i = 1; i < count; ++i) {
-    const int end = first + ceil_div((units - first) * i, count - 1);
-    cuts.push_back({cuts.back().end, std::min(end * unit, rows)});
-  }
-  return cuts;
+void check(const Tactic& tactic) {
+  const Checker checker("tactic");
+  checker.within("chunks", tactic.chunks, 1, kMaxChunks);
+  checker.within("compute_streams", tactic.compute_streams, 1, kMaxChunks);
+  checker.that(tactic.gemm_sms >= 0, "gemm_sms is negative; 0 stands for all SMs");
+  checker.that(tactic.first_share >= 0 && tactic.first_share < 1,
+               "first_share is not from 0 to below 1");
 }
+
+// Rounds of tiles that the SMs need for so many rows.
+std::int64_t waves(int rows, int columns, int sms) {
+  if (sms < kClusterSize) return 0;
+  const std::int64_t tiles =
+      std::int64_t{ceil_div(rows, kClusterSize * kTileSize)} * ceil_div(columns, kTileSize);
+  return (tiles + sms / kClusterSize - 1) / (sms / kClusterSize);
+}
+
+class Cutter {
+ public:
+  Cutter(const Workload& workload, const Tactic& tactic, int granule)
+      : workload_(workload), tactic_(tactic), unit_(std::lcm(kTileSize, granule)) {
+    if (workload.rows < tactic.chunks * unit_) unit_ = granule;
+    // A split cuts only the tail, whose rows all cost the same.
+    if (tactic.schedule == Schedule::kInterleave && tactic.first_share == 0) {
+      costs_ = workload.row_costs;
+    }
+  }
+
+  // The end of the chunk that starts at `begin`, if so many chunks are left, itself included.
+  int end_of(int begin, int chunks) const {
+    if (chunks == 1) return workload_.rows;
+    const int lowest = begin + unit_;
+    const int highest = (ceil_div(workload_.rows, unit_) - (chunks - 1)) * unit_;
+    const bool fixed = begin == 0 && tactic_.first_share > 0;
+    const double ideal = fixed ? tactic_.first_share * workload_.rows : even_end(begin, chunks);
+    int best = std::clamp(static_cast<int>(std::lround(ideal / unit_)) * unit_, lowest, highest);
+    if (fixed || unit_ < kTileSize) return best;
+
+    const auto price = [&](int end) {
+      return std::tuple(waves_of(end - begin) + waves_of(workload_.rows - end),
+                        std::abs(end - ideal));
+    };
+    const int reach = std::max(workload_.rows / tactic_.chunks / kReachPerChunk / unit_, 1) * unit_;
+    const int last = std::min(best + reach, highest);
+    for (int end = std::max(best - reach, lowest); end <= last; end += unit_) {
+      if (price(end) < price(best)) best = end;
+    }
+    return best;
+  }
+
+ private:
+  // Where one part in `chunks` of the cost from `begin` on is reached.
+  double even_end(int begin, int chunks) const {
+    if (costs_.empty()) return begin + 1.0 * (workload_.rows - begin) / chunks;
+    double left = std::accumulate(costs_.begin() + begin, costs_.end(), 0.0) / chunks;
+    int end = begin;
+    for (; end + 1 < workload_.rows && left >= costs_[end]; ++end) left -= costs_[end];
+    return end + left / costs_[end];
+  }
+
+  std::int64_t waves_of(int rows) const { return waves(rows, workload_.columns, tactic_.gemm_sms); }
+
+  const Workload& workload_;
+  const Tactic& tactic_;
+  int unit_;
+  std::span<const float> costs_;
+};
 
 }  // namespace
 
-void check(const OverlapOptions& options) {
-  const Checker checker("overlap");
-  checker.within("--overlap-chunks", options.chunks, 2, kMaxChunks);
-  checker.within("--compute-streams", options.compute_streams, 1, kMaxChunks);
-  checker.within("--comm-sms", options.comm_sms, 0, kMaxCommSms);
-  checker.that(options.split_ratio >= 0 && options.split_ratio < 1,
-               "--overlap-split-ratio is not from 0 to below 1");
-}
-
-Plan plan_step(int rows, Tactic tactic, int ranks, double first_share) {
-  // A scatter pads its rows to equal shares, which only the step's last cut has room for.
-  const int granule = tactic.reduce == Reduce::kScatter ? ranks : 1;
-  tactic.chunks = std::min(tactic.chunks, ceil_div(rows, granule));
+Plan plan_cuts(const Workload& workload, Tactic tactic) {
+  check(tactic);
+  Checker("plan").that(
+      workload.row_costs.empty() ||
+          (std::ssize(workload.row_costs) == workload.rows &&
+           std::ranges::all_of(workload.row_costs, [](float cost) { return cost > 0; })),
+      "row_costs needs one positive cost for each row");
+  // A scatter pads its rows to equal shares, which only the last cut has room for.
+  const int granule = tactic.reduce == Reduce::kScatter ? workload.ranks : 1;
+  tactic.chunks = std::min(tactic.chunks, ceil_div(workload.rows, granule));
   if (tactic.schedule == Schedule::kOff || tactic.chunks < 2) {
-    return {{.reduce = tactic.reduce}, {{0, rows}}};
+    return {{.reduce = tactic.reduce, .gemm = tactic.gemm}, {{0, workload.rows}}};
   }
-  return {tactic, cut_rows(rows, tactic.chunks, granule,
-                           first_share > 0 ? first_share : 1.0 / tactic.chunks)};
+  const Cutter cutter(workload, tactic, granule);
+  Plan plan{tactic, {}};
+  for (int begin = 0, left = tactic.chunks; left > 0; --left, begin = plan.rows()) {
+    plan.cuts.push_back({begin, cutter.end_of(begin, left)});
+  }
+  return plan;
 }
 
 }  // namespace weft

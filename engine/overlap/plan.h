@@ -1,16 +1,17 @@
-// How one step is cut. A pure function of what all ranks share, so they all cut alike.
+// Where rows are cut. A pure function of what all ranks share, so they all cut alike.
 #pragma once
 
+#include <span>
 #include <vector>
 
-#include "weft/engine/overlap/options.h"
+#include "weft/engine/overlap/tactic.h"
 #include "weft/kernels/core/matrix.h"
 
 namespace weft {
 
 struct Plan {
-  Tactic tactic;            // As it will run: a step may have too few rows for the one asked for.
-  std::vector<Range> cuts;  // Consecutive, not empty, and covering the step's rows.
+  Tactic tactic;            // As it will run: there may be too few rows for the one asked for.
+  std::vector<Range> cuts;  // Consecutive and covering the rows. Only a sole cut can be empty.
 
   int rows() const { return cuts.back().end; }
   // The rows that pass through a stage together.
@@ -23,10 +24,18 @@ struct Plan {
   }
 };
 
-// Throws std::invalid_argument, naming the flag.
-void check(const OverlapOptions& options);
+struct Workload {
+  int rows = 0;
+  int ranks = 1;
+  int columns = 0;  // Of the GEMM whose rows are reduced. 0 ignores its waves.
+  // The time of each row's way through a whole stage or layer, in any unit. If empty, all are
+  // equal.
+  std::span<const float> row_costs{};
+};
 
-// For a step of at least one row. `first_share` is OverlapOptions::split_ratio.
-Plan plan_step(int rows, Tactic tactic, int ranks, double first_share);
+// Cuts fall between the GEMM's tiles if there are enough. Unless the tactic fixes the first share,
+// they give the chunks equal costs, but move a little where that spares the GEMM a wave. Throws
+// std::invalid_argument for a tactic that makes no sense.
+Plan plan_cuts(const Workload& workload, Tactic tactic);
 
 }  // namespace weft

@@ -1,18 +1,24 @@
 #include "weft/engine/overlap/seam.h"
 
 #include <algorithm>
+#include <iterator>
+
+#include "weft/kernels/core/check.h"
 
 namespace weft {
 
-Seam::Seam(Device& device, Communicator& group, const Pipeline& pipeline, int max_rows)
-    : group_(group) {
-  const int padded_rows = round_up(max_rows, group.size());
+Seam::Seam(const Group& group, const Pipeline& pipeline, int max_rows)
+    : communicator_(group.communicator), peers_(group.peers) {
+  const int padded_rows = round_up(max_rows, communicator_.size());
   const auto allocate = [&](DType dtype) {
     Arena& arena =
-        memory_.emplace_back(device, Arena::bytes_for(dtype, padded_rows, pipeline.width));
+        memory_.emplace_back(group.device, Arena::bytes_for(dtype, padded_rows, pipeline.width));
     return arena.rows(dtype, padded_rows, pipeline.width);
   };
-  partial_ = allocate(pipeline.dtype).values;
+  const std::span<std::byte> registered = peers_ ? peers_->registered() : std::span<std::byte>();
+  partial_ = registered.size() >= partial_bytes(pipeline, max_rows, communicator_.size())
+                 ? Matrix::dense(registered.data(), pipeline.dtype, padded_rows, pipeline.width)
+                 : allocate(pipeline.dtype).values;
   residual_ = allocate(pipeline.dtype).values;
   for (const Pipeline::Link& link : pipeline.links) {
     for (int i = 0; const SeamSpec::Output& output : link.seam.outputs) {
@@ -22,30 +28,43 @@ Seam::Seam(Device& device, Communicator& group, const Pipeline& pipeline, int ma
   }
 }
 
-void Seam::close(const SeamSpec& spec, Range rows, Reduce reduce, Stream& stream) {
-  if (reduce == Reduce::kScatter) return scatter(spec, rows, stream);
-  if (!skip_collectives_) group_.all_reduce(partial(rows), stream);
-  add_norm(spec, rows, stream);
+std::size_t Seam::partial_bytes(const Pipeline& pipeline, int max_rows, int ranks) {
+  return Arena::bytes_for(pipeline.dtype, round_up(max_rows, ranks), pipeline.width);
+}
+
+void Seam::begin(Reduce reduce, bool collectives, const Matrix& residual, Stream& stream) {
+  Checker("seam").that(reduce != Reduce::kPeer || peers_, "the peer seam needs a PeerGroup");
+  reduce_ = reduce;
+  collectives_ = collectives;
+  if (residual.present()) stream.copy(residual_.data, residual.data, residual.bytes());
+}
+
+void Seam::close(const SeamSpec& spec, Range rows, Stream& stream) {
+  if (reduce_ == Reduce::kScatter) return scatter(spec, rows, stream);
+  if (collectives_ && reduce_ == Reduce::kPeer) {
+    return peers_->all_reduce(add_norm(spec, rows), Shots::kAuto, stream);
+  }
+  if (collectives_) communicator_.all_reduce(partial(rows), stream);
+  stream.launch(add_norm(spec, rows));
 }
 
 // Padding rows travel with whatever they hold, and nothing reads them.
 void Seam::scatter(const SeamSpec& spec, Range rows, Stream& stream) {
-  const int share = ceil_div(rows.size(), group_.size());
-  const Range padded{rows.begin, rows.begin + share * group_.size()};
-  const auto start_of = [&](int rank) { return std::min(rows.begin + rank * share, rows.end); };
+  const int rank = communicator_.rank();
+  const int share = ceil_div(rows.size(), communicator_.size());
+  const Range padded{rows.begin, rows.begin + share * communicator_.size()};
+  const auto start_of = [&](int owner) { return std::min(rows.begin + owner * share, rows.end); };
 
-  if (!skip_collectives_) group_.reduce_scatter(partial(padded), stream);
-  add_norm(spec, {start_of(group_.rank()), start_of(group_.rank() + 1)}, stream);
+  if (collectives_) communicator_.reduce_scatter(partial(padded), stream);
+  stream.launch(add_norm(spec, {start_of(rank), start_of(rank + 1)}));
   std::vector<Matrix> parts;
   for (const Rows& output : outputs(spec, padded)) {
-    parts.push_back(output.values);
-    if (output.quantized())
-      parts.push_back(Matrix::dense(output.scales, DType::kF32, padded.size(), 1));
+    std::ranges::copy(matrices_of(output), std::back_inserter(parts));
   }
-  if (!skip_collectives_) group_.all_gather(parts, stream);
+  if (collectives_) communicator_.all_gather(parts, stream);
 }
 
-void Seam::add_norm(const SeamSpec& spec, Range rows, Stream& stream) const {
+AddNorm Seam::add_norm(const SeamSpec& spec, Range rows) const {
   const Matrix residual = residual_.slice_rows(rows);
   AddNorm op{.branch = partial(rows),
              .bias = spec.bias,
@@ -57,7 +76,7 @@ void Seam::add_norm(const SeamSpec& spec, Range rows, Stream& stream) const {
     op.outputs.at(op.output_count) = {spec.outputs[op.output_count].norm, output};
     ++op.output_count;
   }
-  stream.launch(op);
+  return op;
 }
 
 std::vector<Rows> Seam::outputs(const SeamSpec& spec, Range rows) const {

@@ -5,8 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include "weft/engine/overlap/group.h"
 #include "weft/engine/stage/stage.h"
-#include "weft/engine/step/step.h"
+#include "weft/engine/step/execution.h"
 
 namespace weft {
 
@@ -14,24 +15,30 @@ namespace weft {
 // chunks that are in different stages never touch the same memory.
 class Seam {
  public:
-  Seam(Device& device, Communicator& group, const Pipeline& pipeline, int max_rows);
+  Seam(const Group& group, const Pipeline& pipeline, int max_rows);
 
+  // If the peers have so much registered memory, tails write there and no copy is staged.
+  static std::size_t partial_bytes(const Pipeline& pipeline, int max_rows, int ranks);
+
+  // Before a step's first close(). Without `collectives` the results are wrong, and the time is
+  // that of the rest. `residual` may be absent.
+  void begin(Reduce reduce, bool collectives, const Matrix& residual, Stream& stream);
   // Where a tail writes.
   Matrix partial(Range rows) const { return partial_.slice_rows(rows); }
   // Enqueues all that follows the tail. A scatter leaves each rank only its share of the residual,
-  // so a step must keep one `reduce` and the same ranges of rows through all its stages.
-  void close(const SeamSpec& spec, Range rows, Reduce reduce, Stream& stream);
-  // For timing what is left.
-  void skip_collectives(bool skip) { skip_collectives_ = skip; }
+  // so a step must keep the same ranges of rows through all its stages.
+  void close(const SeamSpec& spec, Range rows, Stream& stream);
   // What close() leaves for the next stage.
   std::vector<Rows> outputs(const SeamSpec& spec, Range rows) const;
 
  private:
-  void add_norm(const SeamSpec& spec, Range rows, Stream& stream) const;
+  AddNorm add_norm(const SeamSpec& spec, Range rows) const;
   void scatter(const SeamSpec& spec, Range rows, Stream& stream);
 
-  Communicator& group_;
-  bool skip_collectives_ = false;
+  Communicator& communicator_;
+  PeerGroup* peers_;
+  Reduce reduce_ = Reduce::kNccl;
+  bool collectives_ = true;
   std::map<std::pair<int, DType>, Rows> outputs_;  // By index and format.
   std::vector<Arena> memory_;
   Matrix partial_;

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "weft/engine/overlap/options.h"
+#include "weft/engine/overlap/tactic.h"
 
 namespace weft {
 
@@ -16,6 +16,9 @@ struct Trial {
   int repeats = 1;
   bool collectives = true;  // Without them the results are wrong, and the time is that of the rest.
   bool trace = false;       // Adds one more run, with a timeline.
+  bool graph = false;       // Replays a graph of decoding rows, in place of launching a prefill.
+
+  bool operator==(const Trial&) const = default;
 };
 
 // How often to repeat a run of `run_seconds` so that the trial takes about `seconds`.

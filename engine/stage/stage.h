@@ -30,10 +30,16 @@ struct Chunk {
   std::span<const Rows> inputs;  // One for each output of the seam before the stage.
 };
 
+// See Gemm.
+struct GemmChoice {
+  GemmEngine engine = GemmEngine::kAuto;
+  int sm_budget = 0;
+};
+
 struct Context {
   Stream& stream;
-  Arena& arena;       // Its content lasts until the stage's tail has run.
-  int sm_budget = 0;  // For GEMMs; see Gemm::sm_budget.
+  Arena& arena;  // Its content lasts until the stage's tail has run.
+  GemmChoice gemm{};
 };
 
 // A stage's last work, not yet launched. Writes this rank's partial sums for `rows` of the chunk

@@ -38,31 +38,56 @@ std::vector<double> median_seconds(WorkerGroup& group, std::vector<Trial> trials
   return medians;
 }
 
-std::vector<OverlapRow> measure_rows(WorkerGroup& group, int tokens, std::vector<Tactic> field,
-                                     const Tactic& chosen, bool trace) {
-  // First what the others are compared with: each seam uncut, without its collectives and with.
-  std::vector<Trial> trials;
-  for (const bool collectives : {false, true}) {
-    for (const Reduce reduce : {Reduce::kNccl, Reduce::kScatter}) {
-      trials.push_back(
-          {.tokens = tokens, .tactic = {.reduce = reduce}, .collectives = collectives});
-      std::erase(field, trials.back().tactic);
-    }
+// How long the stages kept the compute streams busy.
+double compute_seconds(const std::vector<Activity>& timeline) {
+  double seconds = 0;
+  for (const Activity& activity : timeline) {
+    if (activity.kind == Activity::Kind::kSeam) continue;
+    seconds += activity.end_seconds - activity.begin_seconds;
   }
-  const std::size_t baseline = trials.size() / 2;
-  for (const Tactic& tactic : field) trials.push_back({tokens, tactic});
+  return seconds;
+}
+
+void trace_row(WorkerGroup& group, Trial trial, OverlapRow& row) {
+  trial.trace = true;
+  row.timeline = group.measure(trial).timeline;
+  if (row.tactic.schedule == Schedule::kOff) return;
+  trial.collectives = false;
+  row.timeline_alone = group.measure(trial).timeline;
+  row.pace = compute_seconds(row.timeline_alone) / compute_seconds(row.timeline);
+}
+
+// `shape` has the tokens, and says whether they decode.
+std::vector<OverlapRow> measure_rows(WorkerGroup& group, const Trial& shape,
+                                     const std::vector<Tactic>& field, const Tactic& chosen) {
+  std::vector<Trial> trials;
+  const auto place_of = [&](const Tactic& tactic, bool collectives = true) {
+    Trial trial = shape;
+    trial.tactic = tactic;
+    trial.collectives = collectives;
+    const std::size_t place = std::ranges::find(trials, trial) - trials.begin();
+    if (place == trials.size()) trials.push_back(trial);
+    return place;
+  };
+  // The baseline first. Each tactic is compared with its seam uncut, with collectives and without.
+  std::vector<Tactic> tactics{Tactic{}};
+  tactics.insert(tactics.end(), field.begin(), field.end());
+  tactics.push_back(chosen);
+  for (const Tactic& tactic : tactics) {
+    place_of({.reduce = tactic.reduce});
+    place_of({.reduce = tactic.reduce}, false);
+    place_of(tactic);
+  }
   const std::vector<double> seconds = median_seconds(group, trials);
 
   std::vector<OverlapRow> rows;
-  for (std::size_t i = baseline; i < trials.size(); ++i) {
-    const Tactic& tactic = trials[i].tactic;
-    const auto seam = static_cast<std::size_t>(tactic.reduce);
-    rows.push_back({tokens, tactic, tactic == chosen, seconds[i], seconds[baseline],
-                    seconds[baseline + seam], seconds[seam]});
-    if (trace && (i == baseline || tactic == chosen)) {
-      rows.back().timeline =
-          group.measure({.tokens = tokens, .tactic = tactic, .trace = true}).timeline;
-    }
+  for (std::size_t i = 0; i < seconds.size(); ++i) {
+    const Trial trial = trials[i];
+    if (!trial.collectives) continue;
+    const Tactic uncut{.reduce = trial.tactic.reduce};
+    rows.push_back({trial.tokens, trial.tactic, trial.tactic == chosen, seconds[i], seconds.front(),
+                    seconds[place_of(uncut)], seconds[place_of(uncut, false)]});
+    if (i == 0 || rows.back().chosen) trace_row(group, trial, rows.back());
   }
   return rows;
 }
@@ -87,6 +112,11 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
   const std::optional<ModelledLink> modelled = link_for(options, machine);
   ServeOptions server = options.server;
   server.max_num_batched_tokens = std::ranges::max(options.tokens);
+  if (options.decode) server.executor.max_num_seqs = *server.max_num_batched_tokens;
+  if (options.decode) server.executor.graphs = true;
+  if (modelled && server.executor.overlap.reduce == Reduce::kPeer) {
+    throw std::invalid_argument("the modelled link has no peer memory\n  try --reduce auto");
+  }
   if (modelled) server.placement.ranks = 1;
   if (modelled && !server.placement.gpus.empty()) server.placement.gpus.resize(1);
   const RankPlan plan = plan_ranks(server, machine);
@@ -98,12 +128,12 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
 
   OverlapReport report{.model = server.model.name,
                        .ranks = modelled ? modelled->ranks : plan.placement.ranks,
+                       .decode = options.decode,
                        .modelled = modelled.has_value(),
                        .link = modelled
                                    ? fmt::format("MODELLED, {} GB/s on {} SMs",
                                                  modelled->bytes_per_second / 1e9, overlap.comm_sms)
                                    : "real"};
-  const Hardware hardware{report.ranks, plan.placement.on_cuda()};
   LocalRanks ranks(plan.placement);
   WorkerGroup& group = ranks.group();
   try {
@@ -113,11 +143,12 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
     report.format =
         fmt::format("{}, quantization {}", loaded.dtype, name_of(plan.executor.quantization));
     spdlog::info("the link is {}", report.link);
-    const Tactics tactics = measure_tactics(plan.executor, hardware, group);
+    const Tactics tactics = measure_tactics(plan.executor, loaded.hardware, group);
     for (const int tokens : options.tokens) {
       spdlog::info("timing {} tokens", tokens);
-      const auto rows = measure_rows(group, tokens, candidates(overlap, tokens, hardware),
-                                     tactic_for(tactics, tokens), trace.is_open());
+      const auto rows = measure_rows(group, {.tokens = tokens, .graph = options.decode},
+                                     candidates(overlap, tokens, loaded.hardware),
+                                     tactics.of(tokens, options.decode));
       report.rows.insert(report.rows.end(), rows.begin(), rows.end());
     }
   } catch (const GroupEnded& end) {

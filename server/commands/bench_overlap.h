@@ -15,6 +15,7 @@ struct OverlapBenchOptions {
   std::vector<int> tokens{1024, 4096};
   // Set, or with too few GPUs for the ranks, one rank runs against a modelled link.
   std::optional<int> link_gb_per_s{};
+  bool decode = false;
   std::string trace{};
   bool json = false;
 };

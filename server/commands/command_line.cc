@@ -40,8 +40,11 @@ void add_overlap_flags(const Flags& add, OverlapOptions& overlap) {
       {{"auto", std::nullopt}, {"off", kOff}, {"split", kSplit}, {"interleave", kInterleave}},
       "How reductions are hidden behind computation");
   add.choice("--reduce", overlap.reduce,
-             {{"auto", std::nullopt}, {"nccl", Reduce::kNccl}, {"scatter", Reduce::kScatter}},
-             "An all-reduce, or a reduce-scatter and an all-gather around the norm");
+             {{"auto", std::nullopt},
+              {"nccl", Reduce::kNccl},
+              {"peer", Reduce::kPeer},
+              {"scatter", Reduce::kScatter}},
+             "How partial sums are added up over the ranks and normalized");
   add.integer("--overlap-chunks", overlap.chunks, 2, kMaxChunks, "Pieces that a step is cut into");
   add.fraction("--overlap-split-ratio", overlap.split_ratio, /*may_be_whole=*/false,
                "The first chunk's share of the rows [default: an even cut]");
@@ -200,6 +203,7 @@ class Parser {
     add.integer(
         "--modelled-link", options.link_gb_per_s, 1, kUnbounded,
         "Run one rank against a modelled link of so many GB/s [default: 360, if GPUs are too few]");
+    add.flag("--decode", options.decode, "Time decoding rows in a graph, in place of prefills");
     add.value("--trace", options.trace, "Write a timeline for Perfetto to this file");
     add.flag("--json", options.json, "Print JSON");
     add_server_flags(*overlap_, "MODEL,--model");

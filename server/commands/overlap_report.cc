@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "weft/client/commands/table.h"
-#include "weft/server/commands/tuning.h"
 
 namespace weft {
 namespace {
@@ -42,9 +41,11 @@ void print(const Json& json, int indent, std::ostream& out) {
 void print_text(const OverlapReport& report, std::ostream& out) {
   print_table({{"model", fmt::format("{}, {}", report.model, report.format)},
                {"ranks", fmt::format("{} x {}", report.ranks, report.device)},
-               {"link", report.link}},
+               {"link", report.link},
+               {"steps", report.decode ? "decode, from a graph" : "prefill"}},
               out);
-  TextTable table{{"tokens", "tactic", "ms", "speed-up", "seam", "overlap", "hidden", "ideal", ""}};
+  TextTable table{
+      {"tokens", "tactic", "ms", "speed-up", "seam", "overlap", "hidden", "ideal", "pace", ""}};
   for (int tokens = 0; const OverlapRow& row : report.rows) {
     if (std::exchange(tokens, row.tokens) != row.tokens) table.emplace_back();
     const Gains gains(row);
@@ -52,29 +53,33 @@ void print_text(const OverlapReport& report, std::ostream& out) {
     table.push_back(
         {std::to_string(row.tokens), describe(row.tactic), fmt::format("{:.3f}", 1e3 * row.seconds),
          times(gains.speedup), times(gains.from_seam), times(gains.from_overlap),
-         fmt::format("{:.0f}%", 100 * gains.hidden), times(gains.ideal), row.chosen ? "auto" : ""});
+         fmt::format("{:.0f}%", 100 * gains.hidden), times(gains.ideal),
+         row.pace ? fmt::format("{:.0f}%", 100 * *row.pace) : "", row.chosen ? "auto" : ""});
   }
   out << '\n';
   print_table(table, out);
 }
 
 void print_json(const OverlapReport& report, std::ostream& out) {
-  Json json{{"model", report.model}, {"format", report.format},     {"device", report.device},
-            {"ranks", report.ranks}, {"modelled", report.modelled}, {"link", report.link}};
+  Json json{{"model", report.model},  {"format", report.format},     {"device", report.device},
+            {"ranks", report.ranks},  {"modelled", report.modelled}, {"link", report.link},
+            {"decode", report.decode}};
   for (const OverlapRow& row : report.rows) {
     const Gains gains(row);
     json["rows"].push_back({{"tokens", row.tokens},
                             {"overlap", name_of(row.tactic.schedule)},
                             {"chunks", row.tactic.chunks},
                             {"reduce", name_of(row.tactic.reduce)},
-                            {"spare_sms", row.tactic.spare_sms},
+                            {"gemm", name_of(row.tactic.gemm)},
+                            {"gemm_sms", row.tactic.gemm_sms},
                             {"auto", row.chosen},
                             {"ms", 1e3 * row.seconds},
                             {"speedup", gains.speedup},
                             {"speedup_from_seam", gains.from_seam},
                             {"speedup_from_overlap", gains.from_overlap},
                             {"hidden", gains.hidden},
-                            {"ideal_speedup", gains.ideal}});
+                            {"ideal_speedup", gains.ideal},
+                            {"pace", row.pace ? Json(*row.pace) : Json()}});
   }
   print(json, 2, out);
 }
@@ -89,12 +94,14 @@ void print_trace(const OverlapReport& report, std::ostream& out) {
                       {"tid", thread},
                       {"args", {{"name", text}}}});
   };
-  for (int process = 0; const OverlapRow& row : report.rows) {
-    if (row.timeline.empty()) continue;
+  int process = 0;
+  const auto add = [&](const OverlapRow& row, const std::vector<Activity>& timeline,
+                       const std::string& link) {
+    if (timeline.empty()) return;
     name("process_name", ++process, 0,
-         fmt::format("{} tokens: {} (link: {})", row.tokens, describe(row.tactic), report.link));
+         fmt::format("{} tokens: {} (link: {})", row.tokens, describe(row.tactic), link));
     std::set<int> threads;
-    for (const Activity& activity : row.timeline) {
+    for (const Activity& activity : timeline) {
       const bool collective = activity.stream == Activity::kCollectiveStream;
       const int thread = collective ? kMaxChunks + 1 : activity.stream + 1;
       if (threads.insert(thread).second) {
@@ -109,6 +116,10 @@ void print_trace(const OverlapReport& report, std::ostream& out) {
                         {"dur", 1e6 * (activity.end_seconds - activity.begin_seconds)},
                         {"args", {{"stage", activity.stage}, {"cut", activity.cut}}}});
     }
+  };
+  for (const OverlapRow& row : report.rows) {
+    add(row, row.timeline, report.link);
+    add(row, row.timeline_alone, report.link + ", collectives skipped");
   }
   print({{"traceEvents", events}}, -1, out);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,10 @@ struct OverlapRow {
   double baseline_seconds = 0;  // Uncut, with an all-reduce.
   double uncut_seconds = 0;     // With this row's seam.
   double compute_seconds = 0;   // Likewise, without its collectives.
+  // The rest is for the baseline and the chosen row.
   std::vector<Activity> timeline{};
+  std::vector<Activity> timeline_alone{};  // If cut: the same without its collectives.
+  std::optional<double> pace{};  // The stages' speed beside collectives, over that without.
 };
 
 struct OverlapReport {
@@ -25,6 +29,7 @@ struct OverlapReport {
   std::string device{};
   std::string format{};
   int ranks = 0;
+  bool decode = false;
   bool modelled = false;
   std::string link;
   std::vector<OverlapRow> rows{};
@@ -32,7 +37,7 @@ struct OverlapReport {
 
 void print_text(const OverlapReport& report, std::ostream& out);
 void print_json(const OverlapReport& report, std::ostream& out);
-// In the Trace Event format, which Perfetto opens: one process for each row that has a timeline.
+// In the Trace Event format, which Perfetto opens: one process for each timeline.
 void print_trace(const OverlapReport& report, std::ostream& out);
 
 }  // namespace weft

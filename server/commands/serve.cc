@@ -82,7 +82,7 @@ class Server {
     model_.dtype = loaded.dtype;
     model_.max_model_len = length;
 
-    const Tactics tactics = choose_tactics(plan_, group_, options.cache_root);
+    const Tactics tactics = choose_tactics(executor, loaded.hardware, group_, options.cache_root);
     replica_.emplace(group_,
                      SchedulerOptions{.max_model_len = length,
                                       .max_num_seqs = executor.max_num_seqs,

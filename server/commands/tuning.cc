@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <sstream>
 
 #include "weft/engine/weights/mapped_file.h"
 #include "weft/server/common/version.h"
@@ -15,6 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kEager = "eager";
+constexpr std::string_view kGraph = "graph";
 constexpr std::string_view kLastLine = "end";
 
 fs::path default_cache_root() {
@@ -24,38 +27,63 @@ fs::path default_cache_root() {
   return fs::path(home != nullptr ? home : "/nonexistent") / ".cache" / "weft";
 }
 
+int most_graph_tokens(const ExecutorOptions& executor, Hardware hardware) {
+  const bool graphs = executor.uses_graphs(hardware.sm_count > 0);
+  return graphs ? std::min(executor.max_num_seqs, executor.most_step_tokens()) : 0;
+}
+
 // All that the timings depend on, as one line. The GPUs' own ids, in order, stand for the topology.
-std::string key_of(const RankPlan& plan, const std::vector<RankInfo>& ranks) {
-  const ExecutorOptions& executor = plan.executor;
+std::string key_of(const ExecutorOptions& executor, Hardware hardware,
+                   const std::vector<RankInfo>& ranks) {
   const auto& [schedule, reduce, chunks, ratio, min_tokens, streams, sms] = executor.overlap;
   const MappedFile config(executor.model_folder / "config.json");
   const auto named = [](const auto& choice) { return choice ? name_of(*choice) : "auto"; };
   std::string key = fmt::format(
-      "weft {}; config {:x}; {} {}; {} tokens of {}; {} {} {} {} {} {} {}", kVersion,
-      std::hash<std::string_view>{}(config.text()), named(executor.dtype),
+      "weft {}; config {:x}; {} {}; {} tokens of {}, {} in graphs; {} {} {} {} {} {} {}; "
+      "{} SMs, peer seam to {}",
+      kVersion, std::hash<std::string_view>{}(config.text()), named(executor.dtype),
       name_of(executor.quantization), executor.most_step_tokens(), executor.max_model_len,
-      named(schedule), named(reduce), chunks, ratio, min_tokens, streams, sms);
+      most_graph_tokens(executor, hardware), named(schedule), named(reduce), chunks, ratio,
+      min_tokens, streams, sms, hardware.sm_count, hardware.peer_tokens);
   for (const RankInfo& rank : ranks) key += fmt::format("; {} {}", rank.device_name, rank.uuid);
   return key;
 }
 
-// The key, a line "TOKENS TACTIC" for each entry, and kLastLine. Only a tactic that the tuner could
-// have chosen is believed.
+// Only a tactic that the tuner could have chosen is believed.
+std::optional<Tactic> parse_tactic(const std::string& text, int tokens,
+                                   const OverlapOptions& options, Hardware hardware) {
+  for (const Tactic& tactic : candidates(options, tokens, hardware)) {
+    if (describe(tactic) == text) return tactic;
+    for (const Tactic& variant : gemm_variants(tactic, hardware)) {
+      if (describe(variant) == text) return variant;
+    }
+  }
+  return std::nullopt;
+}
+
+// The key, a line "TABLE TOKENS TACTIC" for each entry, and kLastLine.
 std::optional<Tactics> read_cache(const fs::path& file, const std::string& key,
-                                  const OverlapOptions& options, Hardware hardware) {
+                                  const ExecutorOptions& executor, Hardware hardware) {
   std::ifstream in(file);
   std::string line;
   if (!std::getline(in, line) || line != key) return std::nullopt;
-  Tactics tactics;
-  for (int tokens = 0; in >> tokens && std::getline(in >> std::ws, line);) {
-    const std::vector<Tactic> field = candidates(options, std::max(tokens, 1), hardware);
-    const auto tactic = std::ranges::find(field, line, describe);
-    if (tokens < 1 || tactic == field.end()) return std::nullopt;
-    tactics[tokens] = *tactic;
+  Tactics tactics{.eager = {}};
+  while (std::getline(in, line) && line != kLastLine) {
+    std::istringstream words(line);
+    std::string table;
+    std::string text;
+    int tokens = 0;
+    std::getline(words >> table >> tokens >> std::ws, text);
+    const bool fits = tokens >= 1 && tokens <= executor.most_step_tokens();
+    if (!fits || (table != kEager && table != kGraph)) return std::nullopt;
+    const std::optional<Tactic> tactic = parse_tactic(text, tokens, executor.overlap, hardware);
+    if (!tactic) return std::nullopt;
+    (table == kEager ? tactics.eager : tactics.graph)[tokens] = *tactic;
   }
-  in.clear();
-  if (!std::getline(in, line) || line != kLastLine || !tactics.contains(1)) return std::nullopt;
-  return tactics;
+  const bool graphs = most_graph_tokens(executor, hardware) > 0;
+  const bool whole = line == kLastLine && tactics.eager.contains(1) &&
+                     (graphs ? tactics.graph.contains(1) : tactics.graph.empty());
+  return whole ? std::optional(tactics) : std::nullopt;
 }
 
 void write_cache(const fs::path& file, const std::string& key, const Tactics& tactics) {
@@ -65,7 +93,11 @@ void write_cache(const fs::path& file, const std::string& key, const Tactics& ta
   fs::create_directories(file.parent_path(), error);
   std::ofstream out(draft);
   out << key << '\n';
-  for (const auto& [tokens, tactic] : tactics) out << tokens << ' ' << describe(tactic) << '\n';
+  for (const auto& [name, table] : {std::pair(kEager, tactics.eager), {kGraph, tactics.graph}}) {
+    for (const auto& [tokens, tactic] : table) {
+      out << fmt::format("{} {} {}\n", name, tokens, describe(tactic));
+    }
+  }
   out << kLastLine << '\n';
   out.close();
   if (out) fs::rename(draft, file, error);
@@ -77,47 +109,43 @@ void write_cache(const fs::path& file, const std::string& key, const Tactics& ta
 
 }  // namespace
 
-std::string describe(const Tactic& tactic) {
-  return fmt::format("{}{}, {}{}", name_of(tactic.schedule),
-                     tactic.chunks > 1 ? fmt::format(" in {} chunks", tactic.chunks) : "",
-                     name_of(tactic.reduce), tactic.spare_sms ? ", SMs spared" : "");
-}
-
 Tactics measure_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group) {
+  const auto log = [](const Trial& choice, double speedup) {
+    spdlog::info("tuned {} tokens{}: {} ({:.2f}x)", choice.tokens,
+                 choice.graph ? " in a graph" : "", describe(choice.tactic), speedup);
+  };
   const TuningTask task{.options = executor.overlap,
                         .max_tokens = executor.most_step_tokens(),
+                        .max_graph_tokens = most_graph_tokens(executor, hardware),
                         .hardware = hardware,
                         .time = [&](const Trial& trial) { return group.measure(trial).seconds; },
-                        .on_choice =
-                            [](int tokens, const Tactic& choice, double speedup) {
-                              spdlog::info("tuned {} tokens: {} ({:.2f}x)", tokens,
-                                           describe(choice), speedup);
-                            }};
+                        .on_choice = log};
   const auto start = std::chrono::steady_clock::now();
-  Tactics tactics = tune(task);
-  if (std::chrono::steady_clock::now() - start > task.time_limit) {
-    spdlog::warn("tuning stopped at its limit of {} s, so smaller steps take the plainest way",
+  const Tuning tuning = tune(task);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  spdlog::info("tuning took {:.1f} s", elapsed.count());
+  if (!tuning.complete) {
+    spdlog::warn("tuning met its limit of {} s, so smaller steps take the plainest way",
                  task.time_limit.count());
   }
-  return tactics;
+  return tuning.tactics;
 }
 
-Tactics choose_tactics(const RankPlan& plan, WorkerGroup& group, const fs::path& cache_root) {
-  const OverlapOptions& options = plan.executor.overlap;
-  const Hardware hardware{plan.placement.ranks, plan.placement.on_cuda()};
-  const bool has_choice =
-      candidates(options, plan.executor.most_step_tokens(), hardware).size() > 1;
-  if (plan.placement.ranks == 1 || !has_choice) return untuned_tactics(options, hardware);
+Tactics choose_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group,
+                       const fs::path& cache_root) {
+  const OverlapOptions& options = executor.overlap;
+  const bool has_choice = !options.schedule || !options.reduce;
+  if (hardware.ranks == 1 || !has_choice) return untuned_tactics(options, hardware);
 
-  const std::string key = key_of(plan, group.describe());
+  const std::string key = key_of(executor, hardware, group.describe());
   const fs::path file = (cache_root.empty() ? default_cache_root() : cache_root) / "tactics" /
                         fmt::format("{:016x}", std::hash<std::string>{}(key));
-  if (const std::optional<Tactics> cached = read_cache(file, key, options, hardware)) {
+  if (const std::optional<Tactics> cached = read_cache(file, key, executor, hardware)) {
     spdlog::info("using the tuning in {}", file.string());
     return *cached;
   }
   spdlog::info("tuning the overlap, once for this model and these devices");
-  Tactics tactics = measure_tactics(plan.executor, hardware, group);
+  Tactics tactics = measure_tactics(executor, hardware, group);
   write_cache(file, key, tactics);
   return tactics;
 }

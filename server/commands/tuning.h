@@ -2,22 +2,18 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
 
 #include "weft/engine/overlap/tuner.h"
-#include "weft/server/commands/local_ranks.h"
+#include "weft/server/rpc/worker_group.h"
 
 namespace weft {
-
-// "interleave in 2 chunks, scatter, SMs spared".
-std::string describe(const Tactic& tactic);
 
 // For ranks that have loaded their shards and have not started.
 Tactics measure_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group);
 
 // Measures only if the options leave a choice and the cache lacks one for this model, these devices
 // and this version. An empty `cache_root` is the user's cache folder.
-Tactics choose_tactics(const RankPlan& plan, WorkerGroup& group,
+Tactics choose_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group,
                        const std::filesystem::path& cache_root);
 
 }  // namespace weft

@@ -14,7 +14,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "weft/engine/overlap/options.h"
+#include "weft/engine/overlap/tactic.h"
 #include "weft/engine/scheduler/scheduler.h"
 #include "weft/server/common/task_queue.h"
 #include "weft/server/frontend/limits.h"

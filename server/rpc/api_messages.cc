@@ -141,13 +141,17 @@ v1::ReplicaStatus to_api(const ReplicaStatus& status) {
     out.set_graph(execution.graph);
     out.set_count(count);
   }
-  for (const auto& [tokens, tactic] : status.tactics) {
-    v1::Tactic& out = *message.add_tactics();
-    out.set_min_tokens(tokens);
-    out.set_schedule(std::string(name_of(tactic.schedule)));
-    out.set_chunks(tactic.chunks);
-    out.set_reduce(std::string(name_of(tactic.reduce)));
-    out.set_spare_sms(tactic.spare_sms);
+  for (const Tactics::Table* table : {&status.tactics.eager, &status.tactics.graph}) {
+    for (const auto& [tokens, tactic] : *table) {
+      v1::Tactic& out = *message.add_tactics();
+      out.set_min_tokens(tokens);
+      out.set_graph(table == &status.tactics.graph);
+      out.set_schedule(std::string(name_of(tactic.schedule)));
+      out.set_chunks(tactic.chunks);
+      out.set_reduce(std::string(name_of(tactic.reduce)));
+      out.set_gemm(std::string(name_of(tactic.gemm)));
+      out.set_gemm_sms(tactic.gemm_sms);
+    }
   }
   return message;
 }

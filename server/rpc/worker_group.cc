@@ -4,6 +4,7 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -57,6 +58,28 @@ class WorkerGroup::Coordinator final : public wire::Coordinator::Service {
       throw GroupEnded::by_failure(fmt::format("rank {} sent a report out of turn", rank));
     }
     return *std::exchange(report, std::nullopt);
+  }
+
+  // Sends a check of the links to every rank, and returns their reports. A broken link does not
+  // fail but hangs, and so ends the group once `patience` has passed.
+  std::vector<wire::Report> check_links(wire::Command& command, wire::Report::BodyCase expected,
+                                        std::chrono::milliseconds patience) {
+    broadcast(command);
+    if (std::unique_lock lock(mutex_); !changed_.wait_for(lock, patience, [&] {
+          return ended_ ||
+                 std::ranges::all_of(workers_, [](auto& w) { return w.report.has_value(); });
+        })) {
+      const auto late = std::ranges::find_if(workers_, [](auto& w) { return !w.report; });
+      ended_ = GroupEnded::by_failure(fmt::format(
+          "rank {} did not finish its first all-reduce within {:g} s, so a link between the ranks "
+          "is broken\n  try NCCL_P2P_DISABLE=1 with --reduce nccl, or turn off ACS and the IOMMU "
+          "between the GPUs; NCCL_DEBUG=INFO tells more",
+          late - workers_.begin(), std::chrono::duration<double>(patience).count()));
+    }
+    std::vector<wire::Report> reports;
+    reports.reserve(size());
+    for (int rank = 0; rank < size(); ++rank) reports.push_back(await(rank, expected));
+    return reports;
   }
 
   [[noreturn]] void await_end() {
@@ -161,8 +184,9 @@ class WorkerGroup::Coordinator final : public wire::Coordinator::Service {
   std::unique_ptr<grpc::Server> server_;
 };
 
-WorkerGroup::WorkerGroup(const std::string& address, int size, std::uint64_t epoch)
-    : coordinator_(std::make_unique<Coordinator>(address, size, epoch)) {}
+WorkerGroup::WorkerGroup(const std::string& address, int size, std::uint64_t epoch,
+                         LinkPatience patience)
+    : patience_(patience), coordinator_(std::make_unique<Coordinator>(address, size, epoch)) {}
 
 WorkerGroup::~WorkerGroup() {
   disconnect();
@@ -203,12 +227,56 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
     coordinator_->send(group.rank, command);
   }
 
-  LoadReport report{.kv_blocks = std::numeric_limits<int>::max()};
+  LoadReport report{.kv_blocks = std::numeric_limits<int>::max(),
+                    .hardware = {group.size, hellos.front().sm_count()}};
+  std::vector<wire::PeerState> peers;
   for (int rank = 0; rank < coordinator_->size(); ++rank) {
     const wire::Loaded loaded = coordinator_->await(rank, wire::Report::kLoaded).loaded();
-    report = {loaded.dtype(), std::min(report.kv_blocks, loaded.kv_blocks_that_fit())};
+    report.dtype = loaded.dtype();
+    report.kv_blocks = std::min(report.kv_blocks, loaded.kv_blocks_that_fit());
+    report.hardware.sm_count = std::min(report.hardware.sm_count, hellos[rank].sm_count());
+    if (loaded.has_peers()) peers.push_back(loaded.peers());
+  }
+  if (modelled) return report;
+
+  if (!peers.empty()) {
+    report.hardware.peer_tokens = connect_peers(peers, options.overlap.reduce == Reduce::kPeer);
+  }
+  if (group.size > 1) {
+    command.mutable_verify_group();
+    coordinator_->check_links(command, wire::Report::kVerified, patience_.communicator);
   }
   return report;
+}
+
+int WorkerGroup::connect_peers(std::vector<wire::PeerState> states, bool required) {
+  const auto first_problem = [&] {
+    return std::ranges::find_if(states, [](auto& state) { return !state.problem().empty(); });
+  };
+  const auto go_on_with = [&](wire::Command& command) {
+    if (first_problem() != states.end()) return;
+    std::ranges::transform(
+        coordinator_->check_links(command, wire::Report::kPeerState, patience_.communicator),
+        states.begin(), &wire::Report::peer_state);
+  };
+  wire::Command command;
+  for (const auto& state : states) command.mutable_connect_peers()->add_handles(state.handle());
+  go_on_with(command);
+  command.mutable_verify_peers()->set_patience_ms(static_cast<int>(patience_.peers.count()));
+  go_on_with(command);
+
+  const auto problem = first_problem();
+  if (problem == states.end()) {
+    return std::ranges::min(states, {}, &wire::PeerState::peer_tokens).peer_tokens();
+  }
+  const std::string cause =
+      fmt::format("rank {}: {}", problem - states.begin(), problem->problem());
+  if (required) {
+    throw GroupEnded::by_failure(
+        fmt::format("--reduce peer cannot work on {}\n  try --reduce auto", cause));
+  }
+  spdlog::warn("the peer seam is off and NCCL takes its place, because of {}", cause);
+  return 0;
 }
 
 GroupTrialResult WorkerGroup::measure(const Trial& trial) {

@@ -2,6 +2,7 @@
 // notices its end.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -14,6 +15,10 @@
 #include "weft/server/frontend/replica.h"
 
 namespace weft {
+
+namespace wire {
+class PeerState;
+}  // namespace wire
 
 // Why a group ended. Only the first reason counts, since the others follow from it.
 class GroupEnded : public std::runtime_error {
@@ -39,6 +44,13 @@ class GroupEnded : public std::runtime_error {
 struct LoadReport {
   std::string dtype;
   int kv_blocks = 0;  // That fit on every rank.
+  Hardware hardware{};
+};
+
+// How long the start-up checks wait for a link. NCCL connects during its first collective.
+struct LinkPatience {
+  std::chrono::milliseconds peers{5'000};
+  std::chrono::milliseconds communicator{60'000};
 };
 
 // For benchmarks: the group's one worker acts as rank 0 of so many.
@@ -59,11 +71,13 @@ class WorkerGroup final : public Ranks {
   using ResultHandler = std::function<void(int rank, StepResult)>;
 
   // Listens for `size` workers on a gRPC address.
-  WorkerGroup(const std::string& address, int size, std::uint64_t epoch);
+  WorkerGroup(const std::string& address, int size, std::uint64_t epoch,
+              LinkPatience patience = {});
   ~WorkerGroup() override;
 
   void gather();
-  // Connects the ranks with each other, and has each load its shard.
+  // Connects the ranks with each other, has each load its shard, and checks their links. Where
+  // peer access fails, the report has no peer_tokens, unless the options name that seam: it throws.
   LoadReport load(const ExecutorOptions& options, KvBudget budget,
                   std::optional<ModelledLink> modelled = {});
   GroupTrialResult measure(const Trial& trial);
@@ -81,6 +95,11 @@ class WorkerGroup final : public Ranks {
 
  private:
   class Coordinator;
+
+  // Returns Hardware::peer_tokens.
+  int connect_peers(std::vector<wire::PeerState> states, bool required);
+
+  LinkPatience patience_;
   std::unique_ptr<Coordinator> coordinator_;
 };
 

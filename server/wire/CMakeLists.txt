@@ -1,1 +1,1 @@
-weft_library(wire SOURCES convert.cc PUBLIC weft::executor weft::worker_proto)
+weft_library(wire SOURCES convert.cc convert_step.cc PUBLIC weft::executor weft::worker_proto)

@@ -1,18 +1,11 @@
 #include "weft/server/wire/convert.h"
 
-#include <stdexcept>
-
 namespace weft {
 namespace {
 
 template <typename Enum>
 std::uint32_t number_of(Enum value) {
   return static_cast<std::uint32_t>(value);
-}
-
-template <typename T>
-std::vector<T> vector_of(const google::protobuf::RepeatedField<T>& field) {
-  return {field.begin(), field.end()};
 }
 
 wire::OverlapOptions to_wire(const OverlapOptions& options) {
@@ -43,13 +36,21 @@ wire::Tactic to_wire(const Tactic& tactic) {
   message.set_schedule(number_of(tactic.schedule));
   message.set_chunks(tactic.chunks);
   message.set_reduce(number_of(tactic.reduce));
-  message.set_spare_sms(tactic.spare_sms);
+  message.set_gemm(number_of(tactic.gemm));
+  message.set_gemm_sms(tactic.gemm_sms);
+  message.set_first_share(tactic.first_share);
+  message.set_compute_streams(tactic.compute_streams);
   return message;
 }
 
 Tactic from_wire(const wire::Tactic& message) {
-  return {static_cast<Schedule>(message.schedule()), message.chunks(),
-          static_cast<Reduce>(message.reduce()), message.spare_sms()};
+  return {static_cast<Schedule>(message.schedule()),
+          message.chunks(),
+          static_cast<Reduce>(message.reduce()),
+          static_cast<GemmEngine>(message.gemm()),
+          message.gemm_sms(),
+          message.first_share(),
+          message.compute_streams()};
 }
 
 }  // namespace
@@ -118,14 +119,19 @@ KvBudget from_wire(const wire::KvBudget& message) {
 
 wire::Tactics to_wire(const Tactics& tactics) {
   wire::Tactics message;
-  for (const auto& [tokens, tactic] : tactics)
-    (*message.mutable_by_min_tokens())[tokens] = to_wire(tactic);
+  for (const auto& [tokens, tactic] : tactics.eager) {
+    (*message.mutable_eager())[tokens] = to_wire(tactic);
+  }
+  for (const auto& [tokens, tactic] : tactics.graph) {
+    (*message.mutable_graph())[tokens] = to_wire(tactic);
+  }
   return message;
 }
 
 Tactics from_wire(const wire::Tactics& message) {
   Tactics tactics;
-  for (const auto& entry : message.by_min_tokens()) tactics[entry.first] = from_wire(entry.second);
+  for (const auto& entry : message.eager()) tactics.eager[entry.first] = from_wire(entry.second);
+  for (const auto& entry : message.graph()) tactics.graph[entry.first] = from_wire(entry.second);
   return tactics;
 }
 
@@ -137,12 +143,14 @@ wire::Trial to_wire(const Trial& trial) {
   message.set_repeats(trial.repeats);
   message.set_collectives(trial.collectives);
   message.set_trace(trial.trace);
+  message.set_graph(trial.graph);
   return message;
 }
 
 Trial from_wire(const wire::Trial& message) {
   return {message.tokens(),  from_wire(message.tactic()), message.stages(),
-          message.repeats(), message.collectives(),       message.trace()};
+          message.repeats(), message.collectives(),       message.trace(),
+          message.graph()};
 }
 
 wire::TrialResult to_wire(const TrialResult& result) {
@@ -165,107 +173,6 @@ TrialResult from_wire(const wire::TrialResult& message) {
   for (const wire::Activity& in : message.timeline()) {
     result.timeline.push_back({static_cast<Activity::Kind>(in.kind()), in.stage(), in.cut(),
                                in.stream(), in.begin_seconds(), in.end_seconds()});
-  }
-  return result;
-}
-
-wire::Forward to_wire(const Forward& step) {
-  wire::Forward message;
-  message.set_id(step.id);
-  for (const auto& [slot, sampling] : step.admissions) {
-    wire::Admission& out = *message.add_admissions();
-    out.set_slot(slot);
-    out.set_temperature(sampling.temperature);
-    out.set_top_k(sampling.top_k);
-    out.set_top_p(sampling.top_p);
-    out.set_seed(sampling.seed);
-    out.set_top_logprobs(sampling.top_logprobs);
-  }
-  for (const Span& span : step.spans) {
-    wire::Span& out = *message.add_spans();
-    out.set_slot(span.slot);
-    out.set_position(span.position);
-    out.mutable_tokens()->Add(span.tokens.begin(), span.tokens.end());
-    out.mutable_new_blocks()->Add(span.new_blocks.begin(), span.new_blocks.end());
-    out.set_sample(span.sample);
-  }
-  return message;
-}
-
-Forward from_wire(const wire::Forward& message) {
-  Forward step{.id = message.id()};
-  for (const wire::Admission& admission : message.admissions()) {
-    step.admissions.push_back({.slot = admission.slot(),
-                               .sampling = {.temperature = admission.temperature(),
-                                            .top_k = admission.top_k(),
-                                            .top_p = admission.top_p(),
-                                            .seed = admission.seed(),
-                                            .top_logprobs = admission.top_logprobs()}});
-  }
-  for (const wire::Span& span : message.spans()) {
-    step.spans.push_back({.slot = span.slot(),
-                          .position = span.position(),
-                          .tokens = vector_of(span.tokens()),
-                          .new_blocks = vector_of(span.new_blocks()),
-                          .sample = span.sample()});
-  }
-  return step;
-}
-
-wire::Sample to_wire(const Sample& step) {
-  wire::Sample message;
-  message.set_id(step.id);
-  for (const TokenMask& mask : step.masks) {
-    wire::TokenMask& out = *message.add_masks();
-    out.set_slot(mask.slot);
-    out.mutable_allowed()->Add(mask.allowed.begin(), mask.allowed.end());
-  }
-  return message;
-}
-
-Sample from_wire(const wire::Sample& message) {
-  Sample step{.id = message.id()};
-  for (const wire::TokenMask& mask : message.masks()) {
-    step.masks.push_back({.slot = mask.slot(), .allowed = vector_of(mask.allowed())});
-  }
-  return step;
-}
-
-wire::StepResult to_wire(const StepResult& result) {
-  wire::StepResult message;
-  message.set_id(result.id);
-  for (const SampledToken& token : result.tokens) {
-    wire::SampledToken& out = *message.add_tokens();
-    out.set_slot(token.slot);
-    out.set_token(token.chosen.token);
-    out.set_logprob(token.chosen.logprob);
-    for (const TokenLogprob& alternative : token.top) {
-      out.add_top_tokens(alternative.token);
-      out.add_top_logprobs(alternative.logprob);
-    }
-  }
-  message.set_schedule(number_of(result.execution.schedule));
-  message.set_chunks(result.execution.chunks);
-  message.set_graph(result.execution.graph);
-  message.set_reduce(number_of(result.execution.reduce));
-  return message;
-}
-
-StepResult from_wire(const wire::StepResult& message) {
-  StepResult result{.id = message.id(),
-                    .execution = {.schedule = static_cast<Schedule>(message.schedule()),
-                                  .chunks = message.chunks(),
-                                  .graph = message.graph(),
-                                  .reduce = static_cast<Reduce>(message.reduce())}};
-  for (const wire::SampledToken& token : message.tokens()) {
-    if (token.top_tokens_size() != token.top_logprobs_size()) {
-      throw std::runtime_error("a result has unequal numbers of tokens and log-probabilities");
-    }
-    SampledToken out{.slot = token.slot(), .chosen = {token.token(), token.logprob()}};
-    for (int i = 0; i < token.top_tokens_size(); ++i) {
-      out.top.push_back({token.top_tokens(i), token.top_logprobs(i)});
-    }
-    result.tokens.push_back(std::move(out));
   }
   return result;
 }

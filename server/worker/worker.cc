@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "weft/engine/executor/executor.h"
+#include "weft/engine/overlap/group.h"
 #include "weft/server/common/task_queue.h"
 #include "weft/server/common/version.h"
 #include "weft/server/wire/convert.h"
@@ -78,6 +79,7 @@ class Worker {
     hello.set_device(options_.device);
     hello.set_device_name(device_->info().name);
     hello.set_device_uuid(device_->info().uuid);
+    hello.set_sm_count(device_->info().sm_count);
     send(report);
   }
 
@@ -91,6 +93,13 @@ class Worker {
       report.mutable_group_id()->set_id(device_->new_group_id());
     } else if (command.has_load() && !executor_) {
       *report.mutable_loaded() = load(command.load());
+    } else if (command.has_connect_peers() && executor_ && executor_->peers()) {
+      *report.mutable_peer_state() = connect_peers(command.connect_peers());
+    } else if (command.has_verify_peers() && executor_ && executor_->peers()) {
+      *report.mutable_peer_state() = verify_peers(command.verify_peers());
+    } else if (command.has_verify_group() && group_) {
+      verify_communicator(*device_, *group_);
+      report.mutable_verified();
     } else if (command.has_trial() && executor_) {
       *report.mutable_trial_result() = to_wire(executor_->measure(from_wire(command.trial())));
     } else if (command.has_start() && executor_) {
@@ -108,7 +117,35 @@ class Worker {
     wire::Loaded loaded;
     loaded.set_dtype(std::string(name_of(executor_->dtype())));
     loaded.set_kv_blocks_that_fit(executor_->kv_blocks_that_fit(from_wire(command.kv_budget())));
+    if (executor_->peers()) {
+      *loaded.mutable_peers() =
+          try_peers([](PeerGroup& peers, auto& state) { state.set_handle(peers.handle()); });
+    }
     return loaded;
+  }
+
+  wire::PeerState connect_peers(const wire::ConnectPeers& command) {
+    const std::vector<std::string> handles(command.handles().begin(), command.handles().end());
+    return try_peers([&](PeerGroup& peers, auto& /*state*/) { peers.connect(handles); });
+  }
+
+  wire::PeerState verify_peers(const wire::VerifyPeers& command) {
+    return try_peers([&](PeerGroup& peers, auto& state) {
+      peers.verify(*device_->make_stream(StreamRole::kCompute),
+                   std::chrono::milliseconds(command.patience_ms()));
+      state.set_peer_tokens(executor_->peer_tokens());
+    });
+  }
+
+  // The group can do without peer access, so it is the front-end that judges a problem.
+  wire::PeerState try_peers(const std::function<void(PeerGroup&, wire::PeerState&)>& attempt) {
+    wire::PeerState state;
+    try {
+      attempt(*executor_->peers(), state);
+    } catch (const std::exception& error) {
+      state.set_problem(error.what());
+    }
+    return state;
   }
 
   void run_step(const wire::Step& step) {

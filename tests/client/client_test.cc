@@ -41,7 +41,7 @@ constexpr const char* kStatus = R"(
     running_requests: 3 kv_block_tokens: 16 kv_blocks: 100 kv_blocks_in_use: 7
     steps { schedule: "interleave" chunks: 2 reduce: "scatter" count: 5 }
     steps { schedule: "off" chunks: 1 reduce: "nccl" graph: true count: 9 }
-    tactics { min_tokens: 512 schedule: "split" chunks: 4 reduce: "nccl" spare_sms: true }
+    tactics { min_tokens: 512 schedule: "split" chunks: 4 reduce: "nccl" gemm: "own" gemm_sms: 116 }
   })";
 
 // Answers a prompt with "0 1 2 ...", and takes each byte of a text for a token.
@@ -283,7 +283,7 @@ rank 0        cuda:0 (Card), pid 10
 rank 1        cuda:1 (Card), pid 11
 requests      3 running, 0 waiting, 0 preempted so far
 KV cache      7 of 100 blocks in use, 16 tokens each
-tactic        from 512 tokens, overlap split in 4 chunks, reduce nccl, SMs spared
+tactic        from 512 tokens, overlap split in 4 chunks, reduce nccl, own GEMM, 116 SMs
 steps         5 with overlap interleave in 2 chunks, reduce scatter
 steps         9 with overlap off, reduce nccl, from a graph
 )");

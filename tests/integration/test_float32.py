@@ -42,13 +42,14 @@ def test_family_agrees_with_transformers(serve, checkpoint_named, name, ranks, s
     assert_ran(server, ranks, schedule, chunks)
 
 
+@pytest.mark.parametrize("reduce", ["peer", "scatter"])
 @pytest.mark.parametrize(("ranks", "schedule"), list(itertools.product([2, 3, 4], SCHEDULES)))
-def test_the_scatter_seam_agrees_with_transformers(serve, checkpoint_named, ranks, schedule):
+def test_each_seam_agrees_with_transformers(serve, checkpoint_named, ranks, schedule, reduce):
     turn = ranks + 3 * SCHEDULES.index(schedule)
     checkpoint = checkpoint_named(NAMES[turn % len(NAMES)])
-    server, chunks = serve_cut(serve, checkpoint.folder, ranks, schedule, turn, reduce="scatter")
+    server, chunks = serve_cut(serve, checkpoint.folder, ranks, schedule, turn, reduce=reduce)
     assert_float32_agrees(server, checkpoint)
-    assert_ran(server, ranks, schedule, chunks, "scatter")
+    assert_ran(server, ranks, schedule, chunks, reduce)
 
 
 @pytest.mark.parametrize("schedule", ["split", "interleave"])

@@ -18,7 +18,7 @@ CASES = [
     for (p, precision), (r, ranks), (s, schedule) in itertools.product(
         enumerate(PRECISIONS), enumerate([1, 2, 4]), enumerate(SCHEDULES)
     )
-    for reduce in (["nccl", "scatter"] if ranks > 1 else ["nccl"])
+    for reduce in (["nccl", "peer", "scatter"] if ranks > 1 else ["nccl"])
 ] + [("llama", "float16", 2, "interleave", "nccl")]
 
 

@@ -30,11 +30,15 @@ def test_steps_run_as_the_cache_says_unless_it_is_stale_or_damaged(serve, llama,
     start().close()
     (cache,) = (tmp_path / "tactics").iterdir()
     key = cache.read_text().splitlines()[0]
-    entries = "1 off, nccl\n8 split in 4 chunks, scatter\n40 interleave in 2 chunks, nccl\n"
+    entries = (
+        "eager 1 off, peer\n"
+        "eager 8 split in 4 chunks, scatter\n"
+        "eager 40 interleave in 2 chunks, nccl\n"
+    )
     cache.write_text(f"{key}\n{entries}end\n")
     server = start()
     assert "tuned" not in server.log
-    expected = [(1, "off", 1, "nccl"), (8, "split", 4, "scatter"), (40, "interleave", 2, "nccl")]
+    expected = [(1, "off", 1, "peer"), (8, "split", 4, "scatter"), (40, "interleave", 2, "nccl")]
     assert tactics(server) == expected
     for tokens in (7, 8, 40):
         server.generate(list(range(tokens)), max_tokens=1)
@@ -46,7 +50,8 @@ def test_steps_run_as_the_cache_says_unless_it_is_stale_or_damaged(serve, llama,
     for damaged in (
         f"{key}\n{entries}",
         f"{key}\n{entries.replace('4 chunks', '99 chunks')}end\n",
-        f"{key}\n8 off, nccl\nend\n",
+        f"{key}\neager 8 off, nccl\nend\n",
+        f"{key}\n{entries}graph 1 off, nccl\nend\n",
         f"{key.replace('weft ', 'weft 0')}\n{entries}end\n",
     ):
         cache.write_text(damaged)
@@ -69,8 +74,9 @@ def test_bench_overlap_times_every_tactic_and_traces_the_chosen(build, llama, de
     report = json.loads(done.stdout)
     assert report["modelled"] == ("MODELLED" in report["link"]) == (device == "cuda")
     rows = [row for row in report["rows"] if row["tokens"] == 32]
+    seams = ["nccl", "scatter"] + ([] if report["modelled"] else ["peer"])
     pairs = {(row["overlap"], row["reduce"]) for row in rows}
-    assert pairs == {(s, r) for s in ("off", "split", "interleave") for r in ("nccl", "scatter")}
+    assert pairs == {(s, r) for s in ("off", "split", "interleave") for r in seams}
     assert sum(row["auto"] for row in rows) == 1
     for row in rows:
         assert row["speedup"] == pytest.approx(rows[0]["ms"] / row["ms"])

@@ -3,16 +3,13 @@
 // bit.
 #include "weft/engine/executor/executor.h"
 
-#include <atomic>
-#include <chrono>
-#include <random>
-#include <thread>
-
 #include "weft/engine/backend/cpu/cpu_device.h"
 #include "weft/engine/overlap/tuner.h"
 #include "weft/tests/support/errors.h"
+#include "weft/tests/support/exchange.h"
 #include "weft/tests/support/ranks.h"
 #include "weft/tests/support/temp_folder.h"
+#include "weft/tests/support/unruly_streams.h"
 
 namespace weft::test {
 namespace {
@@ -46,21 +43,6 @@ std::vector<Step> traffic() {
   };
 }
 
-// Streams dawdle at random, and a different share of them in each run is slow throughout, which is
-// what turns a missing wait into a wrong result even without a sanitizer.
-CpuOptions unruly_streams(unsigned seed) {
-  auto streams = std::make_shared<std::atomic<unsigned>>();
-  return {.threads = 2, .before_task = [=](StreamRole) {
-            // Relaxed, or this counter would order the streams in ThreadSanitizer's eyes.
-            thread_local std::mt19937 random(seed * 100 +
-                                             streams->fetch_add(1, std::memory_order_relaxed));
-            thread_local const bool slow = random() % 3 == 0;
-            if (slow || random() % 8 == 0) {
-              std::this_thread::sleep_for(std::chrono::microseconds(random() % 400));
-            }
-          }};
-}
-
 class ExecutorTest : public testing::Test {
  protected:
   ExecutorTest() {
@@ -74,9 +56,14 @@ class ExecutorTest : public testing::Test {
                                      int ranks, const CpuOptions& cpu = {}) {
     const auto device = make_cpu_device(cpu);
     const std::string id = device->new_group_id();
+    Exchange exchange(ranks);
     const auto results = on_ranks(ranks, [&](int rank) {
       const auto group = device->join({.id = id, .rank = rank, .size = ranks});
       Executor executor(*device, *group, options);
+      if (PeerGroup* peers = executor.peers()) {
+        peers->connect(exchange.all_gather(rank, peers->handle()));
+        exchange.wait_for_all();
+      }
       executor.start(kBlocks, untuned_tactics(options.overlap, {ranks}));
       std::vector<StepResult> collected;
       for (std::size_t sent = 0; collected.size() < steps.size();) {
@@ -148,9 +135,10 @@ using testing::Values;
 INSTANTIATE_TEST_SUITE_P(Cut, Schedules,
                          Combine(Values(Schedule::kSplit, Schedule::kInterleave),
                                  Values(Reduce::kNccl), Values(1, 3), Values(2, 4), Values(1, 3)));
-INSTANTIATE_TEST_SUITE_P(Scattered, Schedules,
+INSTANTIATE_TEST_SUITE_P(OtherSeams, Schedules,
                          Combine(Values(Schedule::kOff, Schedule::kSplit, Schedule::kInterleave),
-                                 Values(Reduce::kScatter), Values(2, 3), Values(3), Values(2)));
+                                 Values(Reduce::kScatter, Reduce::kPeer), Values(2, 3), Values(3),
+                                 Values(2)));
 INSTANTIATE_TEST_SUITE_P(Uncut, Schedules,
                          Values(std::tuple(Schedule::kOff, Reduce::kNccl, 3, 2, 1)));
 

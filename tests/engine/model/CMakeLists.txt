@@ -1,1 +1,3 @@
-weft_test(model SOURCES model_test.cc spec_test.cc LIBRARIES weft::model weft::backend_cpu)
+weft_test(model
+  SOURCES attention_cost_test.cc model_test.cc spec_test.cc
+  LIBRARIES weft::model weft::backend_cpu)

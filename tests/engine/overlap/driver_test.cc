@@ -57,16 +57,18 @@ class FormulaStage final : public Stage {
 };
 
 std::vector<float> drive(Device& device, Communicator& group, const Pipeline& pipeline,
-                         const Tactic& tactic, int compute_streams = 1) {
-  Driver driver(device, group, pipeline, kRows, {.compute_streams = compute_streams});
+                         Tactic tactic, int compute_streams = 1) {
+  if (tactic.chunks > 1) tactic.compute_streams = compute_streams;
+  Driver driver({device, group}, pipeline, kRows, compute_streams);
+  const auto stream = device.make_stream(StreamRole::kCompute);
   const Plan plan = driver.plan(kRows, tactic);
   EXPECT_EQ(plan.tactic, tactic);
   std::vector<Batch> batches;
   for (const Range chunk : plan.chunks()) batches.push_back({chunk.size(), &kTokens[chunk.begin]});
-  const Matrix out = driver.run(plan, batches).front().values;
+  const Matrix out = driver.run(plan, {batches}, *stream).front().values;
   std::vector<float> values(kRows * kWidth);
-  driver.stream().copy(values.data(), out.data, out.bytes());
-  driver.stream().synchronize();
+  stream->copy(values.data(), out.data, out.bytes());
+  stream->synchronize();
   return values;
 }
 

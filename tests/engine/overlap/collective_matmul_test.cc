@@ -1,0 +1,264 @@
+#include "weft/engine/overlap/collective_matmul.h"
+
+#include <numeric>
+
+#include "weft/engine/overlap/operator_tuner.h"
+#include "weft/tests/engine/overlap/matmul_cases.h"
+#include "weft/tests/support/errors.h"
+
+namespace weft::test {
+namespace {
+
+using Matmul = GroupTest;
+
+Table rows_of_bias(const Table& bias, int rows) {
+  Table table{rows, bias.cols};
+  for (int i = 0; i < rows * bias.cols; ++i) table.values[i] = bias.values[i % bias.cols];
+  return table;
+}
+
+// No element is 0, so a bias that is added on every rank shows everywhere.
+Table bias_for(RankContext& on, const Case& c) {
+  Table bias{1, c.width};
+  for (double& value : bias.values) value = c.bias ? 1 + on.below(3) : 0;
+  return bias;
+}
+
+// A product whose depth is dealt out to the ranks, unevenly and sometimes not at all.
+struct ShardedProduct {
+  ShardedProduct(RankContext& on, const Case& c)
+      : bias(bias_for(on, c)), sum(rows_of_bias(bias, c.rows)) {
+    for (int rank = 0; rank < on.ranks; ++rank) {
+      const int depth = on.one_of({0, 16, 16, 32});
+      const Table its_x = on.small_integers(c.rows, depth, c.format);
+      const Table its_w = on.small_integers(c.width, depth, c.format);
+      add_product(its_x, its_w, sum);
+      if (rank == on.rank) std::tie(x, w) = std::tie(its_x, its_w);
+    }
+  }
+
+  Table bias;
+  Table sum;
+  Table x;
+  Table w;
+};
+
+Matrix upload_bias(RankContext& on, const Case& c, const Table& bias) {
+  return c.bias ? on.upload(bias, c.dtype).values : Matrix{};
+}
+
+// Random shares, some of them empty; or none, which stands for even ones.
+std::vector<int> shares_for(RankContext& on, int rows) {
+  if (rows % on.ranks == 0 && on.below(2) == 0) return {};
+  std::vector<int> ends(on.ranks, rows);
+  std::generate(ends.begin(), ends.end() - 1,
+                [&] { return on.below(3) == 0 ? 0 : on.below(rows + 1); });
+  std::ranges::sort(ends);
+  std::adjacent_difference(ends.begin(), ends.end(), ends.begin());
+  return ends;
+}
+
+Range own_rows(const RankContext& on, const std::vector<int>& shares, int rows) {
+  if (shares.empty()) return {on.rank * rows / on.ranks, (on.rank + 1) * rows / on.ranks};
+  const int begin = std::accumulate(shares.begin(), shares.begin() + on.rank, 0);
+  return {begin, begin + shares[on.rank]};
+}
+
+TEST_P(Matmul, AllReduceGivesTheExactSumInEveryLayoutAndAddsTheBiasOnce) {
+  on_every_rank([](RankContext& on) {
+    CollectiveMatmul matmul(on.group, kComputeStreams);
+    for_each_case(on, {Reduce::kNccl, Reduce::kPeer}, [&](const Case& c) {
+      const ShardedProduct product(on, c);
+      const Layout layout = on.one_of({Layout::kTN, Layout::kNN, Layout::kNT});
+      const Rows x = on.upload(product.x, c.format, layout == Layout::kNT);
+      const Rows w = on.upload(product.w, c.format, layout != Layout::kTN);
+      const Matrix bias = upload_bias(on, c, product.bias);
+      const Matrix out =
+          on.one_of({Matrix{}, on.arena.matrix(c.dtype, c.rows, c.width),
+                     Matrix::dense(on.group.peers->registered().data(), c.dtype, c.rows, c.width)});
+      Matrix y;
+      enqueue(on, c, [&] {
+        y = matmul.matmul_all_reduce(x, w, layout, bias,
+                                     {on.stream, on.arena, c.tactic, out, c.dtype});
+      });
+      EXPECT_TRUE(y.dtype == c.dtype && (!out.present() || y.data == out.data));
+      EXPECT_TRUE(on.read({y}) == product.sum.values);
+    });
+  });
+}
+
+TEST_P(Matmul, ACallersOwnGemmGetsEachChunkWithItsChoiceAndBudget) {
+  on_every_rank([](RankContext& on) {
+    CollectiveMatmul matmul(on.group, kComputeStreams);
+    for_each_case(on, {Reduce::kNccl}, [&](const Case& c) {
+      const ShardedProduct product(on, c);
+      const Rows w = on.upload(product.w, c.format);
+      std::vector<int> budgets;
+      const auto multiply = [&](Gemm op, Stream& stream) {
+        budgets.push_back(op.sm_budget);
+        EXPECT_EQ(op.engine, c.tactic.gemm);
+        op.w = w;
+        stream.launch(op);
+      };
+      const Linear linear({w.values.cols, c.width, c.format}, multiply,
+                          upload_bias(on, c, product.bias));
+      const Matrix y = matmul.linear_all_reduce(on.upload(product.x, c.format), linear,
+                                                {on.stream, on.arena, c.tactic, {}, c.dtype});
+      EXPECT_TRUE(on.read({y}) == product.sum.values);
+      std::vector<int> expected(c.chunks(on.ranks), c.tactic.gemm_sms);
+      expected.front() = 0;
+      EXPECT_EQ(budgets, expected);
+    });
+  });
+}
+
+TEST_P(Matmul, ReduceScatterLeavesEachRankItsShareOfTheExactSum) {
+  on_every_rank([](RankContext& on) {
+    CollectiveMatmul matmul(on.group, kComputeStreams);
+    for_each_case(on, {Reduce::kNccl}, [&](const Case& c) {
+      const ShardedProduct product(on, c);
+      const std::vector<int> shares = shares_for(on, c.rows);
+      const Range own = own_rows(on, shares, c.rows);
+      const Rows x = on.upload(product.x, c.format);
+      const Linear linear(on.upload(product.w, c.format), upload_bias(on, c, product.bias));
+      const Matrix out = on.one_of({Matrix{}, on.arena.matrix(c.dtype, own.size(), c.width)});
+      Matrix y;
+      enqueue(on, c, [&] {
+        y = matmul.matmul_reduce_scatter(x, shares, linear,
+                                         {on.stream, on.arena, c.tactic, out, c.dtype});
+      });
+      EXPECT_TRUE(!out.present() || y.data == out.data);
+      EXPECT_TRUE(on.read({y}) == product.sum.slice(own).values);
+    });
+  });
+}
+
+TEST_P(Matmul, AllGatherMultipliesAllRanksRowsAndReturnsThem) {
+  on_every_rank([](RankContext& on) {
+    CollectiveMatmul matmul(on.group, kComputeStreams);
+    for_each_case(on, {Reduce::kNccl}, [&](const Case& c) {
+      const Table x = on.small_integers(c.rows, on.one_of({16, 48}), c.format);
+      Table w = on.small_integers(c.width, x.cols, c.format);
+      std::ranges::rotate(w.values, w.values.begin() + on.rank);  // Each has columns of its own.
+      const Table bias = bias_for(on, c);
+      Table expected = rows_of_bias(bias, c.rows);
+      add_product(x, w, expected);
+
+      const std::vector<int> shares = shares_for(on, c.rows);
+      const Rows shard = on.upload(x.slice(own_rows(on, shares, c.rows)), c.format);
+      const Linear linear(on.upload(w, c.format), upload_bias(on, c, bias));
+      const Rows place = on.one_of({Rows{}, on.arena.rows(c.format, c.rows, x.cols)});
+      CollectiveMatmul::Gathered result;
+      enqueue(on, c, [&] {
+        result = matmul.all_gather_matmul(shard, shares, linear,
+                                          {on.stream, on.arena, c.tactic, {}, c.dtype}, place);
+      });
+      EXPECT_TRUE(on.read({result.y}) == expected.values);
+      const Rows gathered = place.values.present() ? place : result.x;
+      for (int i = 0; const double value : on.read(gathered)) {
+        if (value != x.scaled(i / x.cols, i % x.cols)) return ADD_FAILURE() << "x differs at " << i;
+        ++i;
+      }
+    });
+  });
+}
+
+TEST_P(Matmul, RowsThatDoNotDivideGoToTheFirstRanks) {
+  on_every_rank([](RankContext& on) {
+    CollectiveMatmul matmul(on.group);
+    on.reset();
+    const Case c{.rows = 2 * on.ranks + 1, .width = 16};
+    const ShardedProduct product(on, c);
+    const Matrix y =
+        matmul.matmul_reduce_scatter(on.upload(product.x, c.format), {},
+                                     Linear(on.upload(product.w, c.format)), {on.stream, on.arena});
+    const Range own{on.rank == 0 ? 0 : 2 * on.rank + 1, 2 * on.rank + 3};
+    EXPECT_TRUE(on.read({y}) == product.sum.slice(own).values);
+  });
+}
+
+TEST_P(Matmul, EveryRankRefusesWhatDoesNotFitAndCanGoOn) {
+  on_every_rank([](RankContext& on) {
+    CollectiveMatmul matmul(on.group);
+    on.reset();
+    const Case c{.rows = 8, .width = 16};
+    const ShardedProduct product(on, c);
+    const Rows x = on.upload(product.x, c.format);
+    const Rows w = on.upload(product.w, c.format);
+    const Matrix wide = on.arena.matrix(c.dtype, 8, 64);
+    const auto refusal = [&](const Rows& rows, const Linear& linear, Tactic tactic,
+                             Matrix out = {}) {
+      return error_of(
+          [&] { matmul.linear_all_reduce(rows, linear, {on.stream, on.arena, tactic, out}); });
+    };
+    EXPECT_THAT(refusal({wide}, Linear(w), {}), HasSubstr("x is"));
+    EXPECT_THAT(refusal(x, Linear(w, wide.slice_rows({0, 1})), {}), HasSubstr("bias"));
+    EXPECT_THAT(refusal(x, Linear(w), {}, wide), HasSubstr("out is"));
+    EXPECT_THAT(refusal(x, Linear(w), {}, wide.slice_cols({0, 16})), HasSubstr("not contiguous"));
+    EXPECT_THAT(refusal(x, Linear(w), {.reduce = Reduce::kScatter}), HasSubstr("scatter"));
+    EXPECT_THAT(refusal(x, Linear(w), {Schedule::kSplit, 9}), HasSubstr("chunks is 9"));
+    if (on.ranks > 1) {
+      EXPECT_THAT(
+          refusal(x, Linear(w), {.schedule = Schedule::kSplit, .chunks = 2, .compute_streams = 2}),
+          HasSubstr("compute_streams is 2"));
+    }
+    const MatmulCall call{on.stream, on.arena};
+    const std::vector<int> too_many(on.ranks, 9);
+    EXPECT_THAT(error_of([&] { matmul.matmul_reduce_scatter(x, too_many, Linear(w), call); }),
+                HasSubstr("do not add up"));
+    EXPECT_THAT(error_of([&] { matmul.all_gather_matmul(x, too_many, Linear(w), call); }),
+                HasSubstr("the shard"));
+    EXPECT_TRUE(on.read({matmul.linear_all_reduce(x, Linear(w), call)}) == product.sum.values);
+  });
+}
+
+TEST_P(Matmul, RanksWithDifferentTimingsPickOneTactic) {
+  on_every_rank([](RankContext& on) {
+    // Each rank would rather have another one, which is slow on the last rank or on the first.
+    const auto seconds = [&](const Tactic& tactic, int /*repeats*/) {
+      if (tactic.reduce != Reduce::kNccl || tactic.gemm != GemmEngine::kAuto) return 2.0;
+      if (tactic.chunks == 2) return on.rank == on.ranks - 1 ? 1.5 : 0.1;
+      if (tactic.chunks == 3) return on.rank == 0 ? 1.5 : 0.1;
+      return tactic.chunks == 4 ? 0.8 : 1.0;
+    };
+    const Tactic chosen = tune_operator(
+        on.group, on.stream, {.rows = 4096, .row_bytes = 8192, .options = {.chunks = 3}}, seconds);
+    EXPECT_EQ(chosen.chunks, on.ranks > 1 ? 4 : 1);
+  });
+}
+
+TEST_P(Matmul, ATacticFromRealTimingsWorksOnAllRanks) {
+  on_every_rank([](RankContext& on) {
+    CollectiveMatmul matmul(on.group);
+    on.reset();
+    const Case c{.rows = 40, .width = 16, .format = DType::kI8};
+    const ShardedProduct product(on, c);
+    const Rows x = on.upload(product.x, c.format);
+    const Linear linear(on.upload(product.w, c.format));
+    const Matrix y = on.arena.matrix(c.dtype, c.rows, c.width);
+    const auto run = [&](const Tactic& tactic) {
+      matmul.linear_all_reduce(x, linear, {on.stream, on.arena, tactic, y});
+    };
+    run(tune_operator(on.group, on.stream, {.rows = c.rows, .row_bytes = y.row_bytes()},
+                      timed(on.stream, run)));
+    EXPECT_TRUE(on.read({y}) == product.sum.values);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Ranks, Matmul, testing::ValuesIn(rank_counts()),
+                         testing::PrintToStringParamName());
+
+TEST(AsRows, MultipliesTheLeadingDimensions) {
+  const auto shape_of = [](std::vector<int> shape) {
+    const Matrix rows = as_rows(nullptr, DType::kF16, shape);
+    return std::pair(rows.rows, rows.cols);
+  };
+  EXPECT_EQ(shape_of({2, 3, 5, 16}), std::pair(30, 16));
+  EXPECT_EQ(shape_of({16}), std::pair(1, 16));
+  EXPECT_EQ(shape_of({4, 0, 16}), std::pair(0, 16));
+  EXPECT_THAT(error_of([&] { shape_of({1 << 16, 1 << 16, 16}); }), HasSubstr("number of rows"));
+  EXPECT_THAT(error_of([&] { shape_of({-1, -1, 16}); }), HasSubstr("negative"));
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,123 @@
+#include "weft/tests/group/group_test.h"
+
+#include <algorithm>
+#include <cstring>
+#include <iostream>
+
+#include "weft/tests/support/exchange.h"
+
+namespace weft::test {
+namespace {
+
+constexpr int kArenaBytes = 2 << 20;
+
+}  // namespace
+
+Table Table::slice(Range range) const {
+  const auto start = [&](std::ptrdiff_t row) { return values.begin() + row * cols; };
+  return {range.size(),
+          cols,
+          {start(range.begin), start(range.end)},
+          {scales.begin() + range.begin, scales.begin() + range.end}};
+}
+
+void add_product(const Table& x, const Table& w, Table& sum) {
+  for (int m = 0; m < x.rows; ++m) {
+    for (int n = 0; n < w.rows; ++n) {
+      double dot = 0;
+      for (int k = 0; k < x.cols; ++k) dot += x.values[m * x.cols + k] * w.values[n * x.cols + k];
+      sum.at(m, n) += dot * x.scales[m] * w.scales[n];
+    }
+  }
+}
+
+RankContext::RankContext(const Group& group, Stream& stream)
+    : group(group),
+      stream(stream),
+      arena(group.device, kArenaBytes),
+      random_(ranks),
+      host_(group.device.allocate_host(2 * kArenaBytes)) {
+  std::memset(host_.get(), 0xFF, kArenaBytes);
+}
+
+Table RankContext::small_integers(int rows, int cols, DType format) {
+  Table table{rows, cols};
+  for (double& value : table.values) value = below(3) - 1;
+  for (double& scale : table.scales) scale = is_float(format) ? 1 : 1 + below(2);
+  return table;
+}
+
+void RankContext::reset() {
+  arena.reset();
+  stream.copy(arena.matrix(DType::kI8, 1, kArenaBytes).data, host_.get(), kArenaBytes);
+  stream.synchronize();
+  arena.reset();
+  host_used_ = kArenaBytes;
+}
+
+Rows RankContext::upload(const Table& table, DType format, bool transposed) {
+  const auto send = [&](const std::vector<float>& values, DType dtype, void* to) {
+    std::byte* staged = host_.get() + host_used_;
+    host_used_ += values.size() * size_of(dtype);
+    from_floats(values, dtype, staged);
+    stream.copy(to, staged, values.size() * size_of(dtype));
+  };
+  Rows rows = arena.rows(format, table.rows, table.cols);
+  std::vector<float> values(table.values.begin(), table.values.end());
+  if (transposed) {
+    rows.values = Matrix::dense(rows.values.data, format, table.cols, table.rows);
+    for (int i = 0; i < std::ssize(values); ++i) {
+      values[i] = static_cast<float>(table.values[i % table.rows * table.cols + i / table.rows]);
+    }
+  }
+  send(values, format, rows.values.data);
+  if (rows.quantized()) send({table.scales.begin(), table.scales.end()}, DType::kF32, rows.scales);
+  return rows;
+}
+
+std::vector<double> RankContext::read(const Rows& rows) {
+  std::vector<std::vector<float>> parts;
+  for (const Matrix& matrix : matrices_of(rows)) {
+    std::vector<std::byte> bytes(matrix.bytes());
+    stream.copy(bytes.data(), matrix.data, bytes.size());
+    stream.synchronize();
+    to_floats(matrix.dtype, bytes.data(), parts.emplace_back(bytes.size() / size_of(matrix.dtype)));
+  }
+  std::vector<double> values(parts[0].begin(), parts[0].end());
+  for (std::size_t i = 0; rows.quantized() && i < values.size(); ++i) {
+    values[i] *= parts[1][i / rows.values.cols];
+  }
+  return values;
+}
+
+void GroupTest::on_every_rank(const std::function<void(RankContext&)>& body) {
+  const int ranks = GetParam();
+  Exchange exchange(ranks);
+  const auto run_rank = [&](int rank) {
+    const auto device = open_device(rank);
+    const std::string id = exchange.all_gather(rank, rank == 0 ? device->new_group_id() : "")[0];
+    const auto communicator = device->join({.id = id, .rank = rank, .size = ranks, .max_sms = 4});
+    const auto peers = device->make_peer_group(
+        {.rank = rank, .size = ranks, .registered_bytes = kArenaBytes, .max_sms = 4});
+    peers->connect(exchange.all_gather(rank, peers->handle()));
+    exchange.wait_for_all();
+    const auto stream = device->make_stream(StreamRole::kCompute);
+    RankContext context({*device, *communicator, peers.get()}, *stream);
+    body(context);
+    stream->synchronize();
+    peers->throw_if_failed();
+    exchange.wait_for_all();
+  };
+  const bool ran = launch_ranks(ranks, [&](int rank) {
+    try {
+      run_rank(rank);
+    } catch (const std::exception& error) {
+      // The other ranks would wait for ever.
+      std::cerr << "rank " << rank << " failed: " << error.what() << '\n';
+      std::abort();
+    }
+  });
+  if (!ran) GTEST_SKIP() << "no GPU";
+}
+
+}  // namespace weft::test
