@@ -7,6 +7,7 @@
 #include <future>
 
 #include "weft/kernels/core/attention.h"
+#include "weft/server/commands/local_ranks.h"
 #include "weft/server/commands/model_length.h"
 #include "weft/server/commands/tuning.h"
 #include "weft/server/launcher/stop_signals.h"
