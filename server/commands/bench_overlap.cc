@@ -6,6 +6,7 @@
 #include <array>
 #include <fstream>
 
+#include "weft/server/commands/local_ranks.h"
 #include "weft/server/commands/overlap_report.h"
 #include "weft/server/commands/tuning.h"
 
@@ -146,8 +147,9 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
     const Tactics tactics = measure_tactics(plan.executor, loaded.hardware, group);
     for (const int tokens : options.tokens) {
       spdlog::info("timing {} tokens", tokens);
-      const auto rows = measure_rows(group, {.tokens = tokens, .graph = options.decode},
-                                     candidates(overlap, tokens, loaded.hardware),
+      const auto field =
+          options.only_auto ? std::vector<Tactic>() : candidates(overlap, tokens, loaded.hardware);
+      const auto rows = measure_rows(group, {.tokens = tokens, .graph = options.decode}, field,
                                      tactics.of(tokens, options.decode));
       report.rows.insert(report.rows.end(), rows.begin(), rows.end());
     }

@@ -16,6 +16,7 @@ struct OverlapBenchOptions {
   // Set, or with too few GPUs for the ranks, one rank runs against a modelled link.
   std::optional<int> link_gb_per_s{};
   bool decode = false;
+  bool only_auto = false;
   std::string trace{};
   bool json = false;
 };

@@ -204,6 +204,7 @@ class Parser {
         "--modelled-link", options.link_gb_per_s, 1, kUnbounded,
         "Run one rank against a modelled link of so many GB/s [default: 360, if GPUs are too few]");
     add.flag("--decode", options.decode, "Time decoding rows in a graph, in place of prefills");
+    add.flag("--only-auto", options.only_auto, "Time only the baseline and the tuner's choice");
     add.value("--trace", options.trace, "Write a timeline for Perfetto to this file");
     add.flag("--json", options.json, "Print JSON");
     add_server_flags(*overlap_, "MODEL,--model");
@@ -279,7 +280,7 @@ class Parser {
   std::vector<ClientSubcommand> clients_ = add_client_commands(app_);
   CLI::App* bench_ = app_.get_subcommand("bench");
   CLI::App* overlap_ =
-      bench_->add_subcommand("overlap", "Time a prefill under each schedule and seam");
+      bench_->add_subcommand("overlap", "Time a step under each schedule and seam");
 };
 
 }  // namespace

@@ -89,6 +89,21 @@ def test_bench_overlap_times_every_tactic_and_traces_the_chosen(build, llama, de
     assert [event["ts"] for event in baseline] == sorted(event["ts"] for event in baseline)
 
 
+def test_bench_overlap_can_time_the_chosen_alone_and_decoding_rows(build, llama, device):
+    link = 50 if device == "cuda" else None
+    chosen = {"overlap": "interleave", "reduce": "scatter", "only_auto": True, "decode": True}
+    options = flags(device=device, tp=2, tokens=8, modelled_link=link, json=True, **chosen)
+    done = build.run("bench", "overlap", llama.folder, *options)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert report["decode"]
+    assert [(row["overlap"], row["reduce"], row["auto"]) for row in report["rows"]] == [
+        ("off", "nccl", False),
+        ("off", "scatter", False),
+        ("interleave", "scatter", True),
+    ]
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
