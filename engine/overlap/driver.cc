@@ -29,11 +29,13 @@ class Driver::Pass {
            [&] { tail = link.stage->run({input_.batches[c], inputs}, body); });
     driver_.body_done_.set(body.stream, plan_.tactic.compute_streams > 1);
 
+    const bool late_tail = beside_collective && link.stage->has_long_body();
     const auto run_tail = [&](Range piece, int index, Stream& stream) {
+      Context ctx = context(index, beside_collective || index > c);
+      if (late_tail && plan_.tactic.tail_sms > 0) ctx.gemm.sm_budget = plan_.tactic.tail_sms;
       driver_.body_done_.hold(stream);
       traced({Activity::Kind::kTail, s, index, streams_.lane_of(index)}, stream, [&] {
-        tail({piece.begin - chunk.begin, piece.end - chunk.begin}, seam_.partial(piece),
-             context(index, beside_collective || index > c));
+        tail({piece.begin - chunk.begin, piece.end - chunk.begin}, seam_.partial(piece), ctx);
       });
     };
     const auto close_seam = [&](Range piece, int index, Stream& stream) {

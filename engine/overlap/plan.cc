@@ -22,16 +22,28 @@ void check(const Tactic& tactic) {
   checker.within("chunks", tactic.chunks, 1, kMaxChunks);
   checker.within("compute_streams", tactic.compute_streams, 1, kMaxChunks);
   checker.that(tactic.gemm_sms >= 0, "gemm_sms is negative; 0 stands for all SMs");
+  checker.that(tactic.tail_sms >= 0, "tail_sms is negative");
   checker.that(tactic.first_share >= 0 && tactic.first_share < 1,
                "first_share is not from 0 to below 1");
 }
 
-// Rounds of tiles that the SMs need for so many rows.
-std::int64_t waves(int rows, int columns, int sms) {
-  if (sms < kClusterSize) return 0;
-  const std::int64_t tiles =
-      std::int64_t{ceil_div(rows, kClusterSize * kTileSize)} * ceil_div(columns, kTileSize);
-  return (tiles + sms / kClusterSize - 1) / (sms / kClusterSize);
+struct GemmWork {
+  int cluster_rows = 0;    // A half-empty one is wasted in every GEMM, so this counts first.
+  std::int64_t waves = 0;  // Rounds of tiles that the SMs need.
+
+  auto operator<=>(const GemmWork&) const = default;
+};
+
+GemmWork gemm_work(std::initializer_list<int> chunk_rows, int columns, int sms) {
+  GemmWork work;
+  if (sms < kClusterSize || columns == 0) return work;
+  for (const int rows : chunk_rows) {
+    const int cluster_rows = ceil_div(rows, kClusterSize * kTileSize);
+    const std::int64_t tiles = std::int64_t{cluster_rows} * ceil_div(columns, kTileSize);
+    work.cluster_rows += cluster_rows;
+    work.waves += (tiles + sms / kClusterSize - 1) / (sms / kClusterSize);
+  }
+  return work;
 }
 
 class Cutter {
@@ -55,8 +67,9 @@ class Cutter {
     int best = std::clamp(static_cast<int>(std::lround(ideal / unit_)) * unit_, lowest, highest);
     if (fixed || unit_ < kTileSize) return best;
 
+    const int sms = tactic_.tail_sms > 0 ? tactic_.tail_sms : tactic_.gemm_sms;
     const auto price = [&](int end) {
-      return std::tuple(waves_of(end - begin) + waves_of(workload_.rows - end),
+      return std::tuple(gemm_work({end - begin, workload_.rows - end}, workload_.columns, sms),
                         std::abs(end - ideal));
     };
     const int reach = std::max(workload_.rows / tactic_.chunks / kReachPerChunk / unit_, 1) * unit_;
@@ -76,8 +89,6 @@ class Cutter {
     for (; end + 1 < workload_.rows && left >= costs_[end]; ++end) left -= costs_[end];
     return end + left / costs_[end];
   }
-
-  std::int64_t waves_of(int rows) const { return waves(rows, workload_.columns, tactic_.gemm_sms); }
 
   const Workload& workload_;
   const Tactic& tactic_;

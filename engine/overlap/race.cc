@@ -10,7 +10,7 @@
 namespace weft {
 namespace {
 
-constexpr int kFinalists = 2;
+constexpr int kFinalists = 3;
 constexpr int kDuelRounds = 2;
 constexpr double kRoundSeconds = 0.01;
 // A heat only ranks the field, but one run of a few rows is over before the host's clock can tell.

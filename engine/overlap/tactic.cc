@@ -29,6 +29,7 @@ std::string describe(const Tactic& tactic) {
     text += ", GEMM";
   }
   if (tactic.gemm_sms > 0) text += fmt::format(" on {} SMs", tactic.gemm_sms);
+  if (tactic.tail_sms > 0) text += fmt::format(", MLP tail on {}", tactic.tail_sms);
   return text;
 }
 
@@ -61,6 +62,9 @@ std::vector<Tactic> candidates(const OverlapOptions& options, int tokens, Hardwa
     for (const Schedule schedule : {Schedule::kInterleave, Schedule::kSplit}) {
       for (const int chunks : std::set{2, 4, options.chunks}) {
         for (const int sms : std::set{spared_sms, all_sms}) add(schedule, chunks, sms);
+        if (schedule == Schedule::kSplit || spared_sms == all_sms) continue;
+        add(schedule, chunks, spared_sms);
+        tactics.back().tail_sms = all_sms;
       }
     }
   }

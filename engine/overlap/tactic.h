@@ -22,6 +22,9 @@ struct Tactic {
   // The first chunk's share of the rows. 0 gives all chunks the same work.
   double first_share = 0;
   int compute_streams = 1;
+  // If not 0, takes the place of gemm_sms for an interleaved tail that follows a long body. On a
+  // fast link the collective is over by then, and its SMs would idle.
+  int tail_sms = 0;
 
   bool operator==(const Tactic&) const = default;
 };

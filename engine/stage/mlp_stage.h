@@ -19,6 +19,7 @@ class MlpStage final : public Stage {
 
   Tail run(const Chunk& chunk, const Context& ctx) const override;
   std::size_t scratch_bytes(int rows) const override;
+  bool has_long_body() const override { return true; }
 
  private:
   Parts parts_;

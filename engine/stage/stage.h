@@ -75,6 +75,8 @@ class Stage {
   virtual std::size_t scratch_bytes(int rows) const = 0;
   // Whether run() reads what it wrote for earlier rows of the step, as attention does with keys.
   virtual bool reads_earlier_rows() const { return false; }
+  // Whether run() is most of a layer's work, and so may outlast a collective that starts with it.
+  virtual bool has_long_body() const { return false; }
 };
 
 // Stages with the seam after each.

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <numeric>
+#include <random>
 
 #include "weft/server/commands/local_ranks.h"
 #include "weft/server/commands/overlap_report.h"
@@ -14,19 +16,24 @@ namespace weft {
 namespace {
 
 constexpr int kDefaultLinkGbPerS = 360;  // Four fifths of an H100's NVLink, in one direction.
-constexpr int kRounds = 3;
+constexpr int kRounds = 5;
 constexpr double kRoundSeconds = 0.02;
 
 double slowest_rank(WorkerGroup& group, const Trial& trial) {
   return std::ranges::max(group.measure(trial).seconds);
 }
 
-// The trials take turns, so that a GPU whose clock drifts with its heat treats them alike.
+// A GPU at its power limit sets its clock by the last tenths of a second. So the trials take turns,
+// in a new order each round, and none always follows the hottest.
 std::vector<double> median_seconds(WorkerGroup& group, std::vector<Trial> trials) {
   const int repeats = repeats_for(kRoundSeconds, slowest_rank(group, trials.front()));
   std::vector<std::array<double, kRounds>> rounds(trials.size());
+  std::vector<std::size_t> order(trials.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::minstd_rand random;
   for (int round = 0; round < kRounds; ++round) {
-    for (std::size_t i = 0; i < trials.size(); ++i) {
+    std::ranges::shuffle(order, random);
+    for (const std::size_t i : order) {
       trials[i].repeats = repeats;
       rounds[i][round] = slowest_rank(group, trials[i]);
     }

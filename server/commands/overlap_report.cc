@@ -72,6 +72,7 @@ void print_json(const OverlapReport& report, std::ostream& out) {
                             {"reduce", name_of(row.tactic.reduce)},
                             {"gemm", name_of(row.tactic.gemm)},
                             {"gemm_sms", row.tactic.gemm_sms},
+                            {"tail_sms", row.tactic.tail_sms},
                             {"auto", row.chosen},
                             {"ms", 1e3 * row.seconds},
                             {"speedup", gains.speedup},

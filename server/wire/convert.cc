@@ -40,6 +40,7 @@ wire::Tactic to_wire(const Tactic& tactic) {
   message.set_gemm_sms(tactic.gemm_sms);
   message.set_first_share(tactic.first_share);
   message.set_compute_streams(tactic.compute_streams);
+  message.set_tail_sms(tactic.tail_sms);
   return message;
 }
 
@@ -50,7 +51,8 @@ Tactic from_wire(const wire::Tactic& message) {
           static_cast<GemmEngine>(message.gemm()),
           message.gemm_sms(),
           message.first_share(),
-          message.compute_streams()};
+          message.compute_streams(),
+          message.tail_sms()};
 }
 
 }  // namespace

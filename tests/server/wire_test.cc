@@ -50,7 +50,7 @@ TEST(Wire, StepsAndResultsSurviveTheTrip) {
   EXPECT_EQ(round_trip(sample), sample);
   EXPECT_EQ(round_trip(result), result);
   const Tactics tactics{
-      {{1, {}}, {512, {Schedule::kSplit, 4, Reduce::kScatter, GemmEngine::kOwn, 116, 0.4, 3}}},
+      {{1, {}}, {512, {Schedule::kSplit, 4, Reduce::kScatter, GemmEngine::kOwn, 116, 0.4, 3, 132}}},
       {{1, {.reduce = Reduce::kPeer}}}};
   const Trial trial{9, tactics.eager.at(512), 7, 5, false, true, true};
   EXPECT_EQ(round_trip(trial), trial);
