@@ -96,9 +96,23 @@ TEST(GemmPlan, TakesLargeTilesOnlyWhenThereIsWorkForThem) {
   EXPECT_EQ(pick_tiling(shaped(512, 4096, 4096), kSmCount).tile, kLargeTile);
 }
 
+TEST(GemmPlan, ReadsLargeWeightsOnceForAllTheRowsThatTheCacheHolds) {
+  const auto order_for = [](int m, int n, int k) {
+    const Tiling tiling = pick_tiling(shaped(m, n, k), kSmCount);
+    return std::pair(tiling.rows_first, tiling.swizzle);
+  };
+  EXPECT_EQ(order_for(2304, 14336, 8192), std::pair(true, 1));
+  EXPECT_EQ(order_for(8192, 14336, 8192), std::pair(false, 8));
+  EXPECT_EQ(order_for(4096, 4096, 4096), std::pair(false, 1));
+}
+
 TEST(GemmPlan, SwizzlesOnlyWhereThatAddsNoPadding) {
-  EXPECT_EQ(pick_tiling(shaped(4096, 28672, 4096), kSmCount).swizzle, 2);
-  EXPECT_EQ(pick_tiling(shaped(768, 28672, 4096), kSmCount).swizzle, 1);
+  for (int rows = 512; rows <= 16384; rows += 128) {
+    for (const int cols : {14336, 18944, 3 * 128}) {
+      const int swizzle = pick_tiling(shaped(rows, cols, 8192), kSmCount).swizzle;
+      EXPECT_EQ(ceil_div(rows, 256) % swizzle + cols / 128 % swizzle, 0) << rows << " x " << cols;
+    }
+  }
 }
 
 TEST(GemmPlan, FitsWholeClustersIntoAnyBudget) {

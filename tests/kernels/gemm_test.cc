@@ -209,6 +209,21 @@ TEST_F(GemmTest, GivesARowTheSameBitsInAnyBatch) {
   }
 }
 
+// Operands beyond the cache's size change the order of the tiles. A slice of 128 rows has the small
+// tile, which has one order only and is checked against the plain loop above.
+TEST_F(GemmTest, GivesTheSameBitsInAnyOrderOfTiles) {
+  if (!on_cuda()) GTEST_SKIP() << "the CPU has one order";
+  const Gemm whole = random_gemm({4096, 3072, 8192}, {kI8, kBF16});
+  std::vector<double> expected;
+  for (int row = 0; row < whole.out.rows; row += 128) {
+    std::ranges::copy(result(for_rows(whole, {row, row + 128})), std::back_inserter(expected));
+  }
+  for (const int rows : {1217, 3072, 4096}) {
+    EXPECT_TRUE(all_close(result(for_rows(whole, {0, rows})),
+                          std::span(expected).first(rows * whole.out.cols), 0, 0));
+  }
+}
+
 // The budget decides the tile, so on CUDA this runs every one of them.
 TEST_F(GemmTest, IsCorrectUnderAnySmBudget) {
   for (const Types types : all_types()) {

@@ -12,6 +12,11 @@ constexpr int kMaxStreamedHalfRows = 8;
 
 constexpr int kFp8Run = 512;
 
+// What an H100's L2 keeps while another operand streams through: each half of its 50 MB holds a
+// copy of what all SMs read.
+constexpr std::int64_t kCachedBytes = 20 << 20;
+constexpr int kMaxSwizzle = 8;
+
 // Whether every row starts and ends on 16 bytes.
 bool aligned(const Matrix& matrix) {
   const auto address = reinterpret_cast<std::uintptr_t>(matrix.data);
@@ -38,6 +43,37 @@ GemmKernel pick_blas(const Gemm& op) {
       op.x.values.dtype == DType::kF8 && aligned(op.x.scales) && aligned(op.w.scales);
   if (scales_fit && bias_fits) return kBlas;
   return rows_per_pass(op) > 0 ? kBlasThenScale : kStreaming;
+}
+
+// The bytes that come from memory if clusters go along the columns in bands of so many rows. At the
+// power limit, which long GEMMs reach, they cost time even while the tensor cores stay fed.
+std::int64_t traffic(const Gemm& op, Tile tile, int clusters, int band) {
+  const int cluster_rows = ceil_div(op.out.rows, tile.rows * tile.cluster_size);
+  const int tile_cols = ceil_div(op.out.cols, tile.cols);
+  const std::int64_t x_bytes = op.x.values.bytes();
+  const std::int64_t w_bytes = op.w.values.bytes();
+  const int waves_per_band = ceil_div(band * tile_cols, clusters);
+  const int sweeps = std::min(cluster_rows / band, ceil_div(cluster_rows * tile_cols, clusters));
+  return x_bytes * (x_bytes / cluster_rows * band <= kCachedBytes ? 1 : waves_per_band) +
+         w_bytes * (w_bytes <= kCachedBytes ? 1 : sweeps);
+}
+
+// CUTLASS pads both sides to whole bands and computes the padding, so a swizzle must fit. Going
+// down the rows first is one band of all rows, which always does.
+Tiling with_least_traffic(const Gemm& op, Tiling tiling) {
+  const Tile tile = tiling.tile;
+  const int cluster_rows = ceil_div(op.out.rows, tile.rows * tile.cluster_size);
+  const int tile_cols = ceil_div(op.out.cols, tile.cols);
+  const auto cost = [&](int band) {
+    return traffic(op, tile, tiling.sm_count / tile.cluster_size, band);
+  };
+  for (int band = 2; band <= kMaxSwizzle; band *= 2) {
+    const bool fits = cluster_rows % band == 0 && tile_cols % band == 0;
+    if (fits && cost(band) < cost(tiling.swizzle)) tiling.swizzle = band;
+  }
+  tiling.rows_first = cost(cluster_rows) < cost(tiling.swizzle);
+  if (tiling.rows_first) tiling.swizzle = 1;
+  return tiling;
 }
 
 }  // namespace
@@ -70,16 +106,9 @@ Tiling pick_tiling(const Gemm& op, int device_sm_count) {
     return {.tile = kSmallTile, .rows_first = true, .sm_count = sm_count, .fp8_run = kFp8Run};
   }
 
-  // Where one row of tiles outlasts a wave, a band of two reads the weights half as often: 7%
-  // faster at 4096 x 28672 x 4096 on an H100. CUTLASS pads both sides to whole bands and computes
-  // the padding, so the band must fit.
-  const int cluster_rows = ceil_div(rows, kLargeTile.rows * kLargeTile.cluster_size);
-  const int tile_cols = ceil_div(op.out.cols, kLargeTile.cols);
-  const bool banded = tile_cols > clusters && cluster_rows % 2 == 0 && tile_cols % 2 == 0;
-  return {.tile = kLargeTile,
-          .swizzle = banded ? 2 : 1,
-          .sm_count = std::max(clusters, 1) * kLargeTile.cluster_size,
-          .fp8_run = kFp8Run};
+  return with_least_traffic(op, {.tile = kLargeTile,
+                                 .sm_count = std::max(clusters, 1) * kLargeTile.cluster_size,
+                                 .fp8_run = kFp8Run});
 }
 
 }  // namespace weft::cuda

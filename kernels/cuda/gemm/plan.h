@@ -31,7 +31,8 @@ struct Tile {
 };
 
 // On an H100, from 64 to 4,096 rows of the Llama-3.1-8B shapes, no tile of 64 x 64, 128 x 256 or
-// 256 x 128 beat the better of these two by more than a tenth.
+// 256 x 128 beat the better of these two by more than a tenth. With the 70B's deeper rows, 128 x
+// 256 is up to a sixth faster where it fills its waves.
 constexpr Tile kSmallTile{.rows = 64, .cols = 128, .cluster_size = 1};
 constexpr Tile kLargeTile{.rows = 128, .cols = 128, .cluster_size = 2};
 
