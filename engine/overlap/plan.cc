@@ -16,6 +16,9 @@ constexpr int kTileSize = 128;
 constexpr int kClusterSize = 2;
 // A cut may move by this part of a chunk. Further, the imbalance would cost more than a wave.
 constexpr int kReachPerChunk = 8;
+// Below this, chunks of equal rows win: round steps then fill the waves of every GEMM and of
+// attention.
+constexpr double kToleratedImbalance = 0.125;
 
 void check(const Tactic& tactic) {
   const Checker checker("tactic");
@@ -83,8 +86,15 @@ class Cutter {
  private:
   // Where one part in `chunks` of the cost from `begin` on is reached.
   double even_end(int begin, int chunks) const {
-    if (costs_.empty()) return begin + 1.0 * (workload_.rows - begin) / chunks;
-    double left = std::accumulate(costs_.begin() + begin, costs_.end(), 0.0) / chunks;
+    const double by_rows = begin + 1.0 * (workload_.rows - begin) / chunks;
+    if (costs_.empty()) return by_rows;
+    const auto cost_until = [&](int end) {
+      return std::accumulate(costs_.begin() + begin, costs_.begin() + end, 0.0);
+    };
+    double left = cost_until(workload_.rows) / chunks;
+    if (std::abs(cost_until(static_cast<int>(by_rows)) / left - 1) < kToleratedImbalance) {
+      return by_rows;
+    }
     int end = begin;
     for (; end + 1 < workload_.rows && left >= costs_[end]; ++end) left -= costs_[end];
     return end + left / costs_[end];

@@ -34,7 +34,7 @@ struct Workload {
 };
 
 // Cuts fall between the GEMM's tiles if there are enough. Unless the tactic fixes the first share,
-// they give the chunks equal costs, but move a little where that spares the GEMM a wave. Throws
+// they give the chunks about equal costs, and move a little where that spares the GEMM work. Throws
 // std::invalid_argument for a tactic that makes no sense.
 Plan plan_cuts(const Workload& workload, Tactic tactic);
 

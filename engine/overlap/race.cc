@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "weft/engine/overlap/trial.h"
 
@@ -12,6 +13,7 @@ namespace {
 
 constexpr int kFinalists = 3;
 constexpr int kDuelRounds = 2;
+constexpr int kPlayoffRounds = 4;
 constexpr double kRoundSeconds = 0.01;
 // A heat only ranks the field, but one run of a few rows is over before the host's clock can tell.
 constexpr double kHeatSeconds = 0.001;
@@ -22,6 +24,21 @@ double speedup(const Tactic& baseline, const Tactic& challenger, int repeats,
                const Stopwatch& seconds) {
   const double plain = seconds(baseline, repeats);
   return std::isfinite(plain) ? plain / seconds(challenger, repeats) : 0;
+}
+
+// Finalists lie closer together than the noise of a duel, so they take turns for some more rounds.
+void rank(std::vector<Finalist>& finalists, int repeats, const Stopwatch& seconds) {
+  std::ranges::stable_sort(finalists, std::greater(), &Finalist::speedup);
+  if (finalists.size() < 2) return;
+  std::vector<std::pair<double, Finalist>> totals;
+  totals.reserve(finalists.size());
+  for (const Finalist& finalist : finalists) totals.emplace_back(0, finalist);
+  for (int round = 0; round < kPlayoffRounds; ++round) {
+    for (auto& [total, finalist] : totals) total += seconds(finalist.tactic, repeats);
+    std::ranges::reverse(totals);  // A GPU that heats up favours whoever runs first.
+  }
+  std::ranges::stable_sort(totals, {}, [](const auto& entry) { return entry.first; });
+  std::ranges::transform(totals, finalists.begin(), [](const auto& entry) { return entry.second; });
 }
 
 }  // namespace
@@ -52,7 +69,7 @@ std::vector<Finalist> race(const std::vector<Tactic>& field, Hardware hardware,
     }
     if (worst >= kLeastSpeedup) finalists.push_back({tactic, worst});
   }
-  std::ranges::stable_sort(finalists, std::greater(), &Finalist::speedup);
+  rank(finalists, repeats_for(kRoundSeconds, leading_seconds), seconds);
   return finalists;
 }
 

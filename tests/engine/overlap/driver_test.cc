@@ -133,6 +133,44 @@ TEST(Driver, AReductionRunsWhileTheNextChunkComputes) {
   EXPECT_FALSE(reduces_while_the_last_row_computes(Schedule::kOff, 50ms));
 }
 
+// Notes the SM budget of each body and tail.
+class BudgetStage final : public Stage {
+ public:
+  BudgetStage(std::vector<int>& budgets, bool long_body) : budgets_(budgets), long_(long_body) {}
+
+  Tail run(const Chunk& /*chunk*/, const Context& ctx) const override {
+    budgets_.push_back(ctx.gemm.sm_budget);
+    return [this](Range /*rows*/, Matrix /*partial*/, const Context& tail) {
+      budgets_.push_back(tail.gemm.sm_budget);
+    };
+  }
+  std::size_t scratch_bytes(int /*rows*/) const override { return 0; }
+  bool has_long_body() const override { return long_; }
+
+ private:
+  std::vector<int>& budgets_;
+  bool long_;
+};
+
+TEST(Driver, OnlyWorkThatMayMeetACollectiveSparesSms) {
+  const auto budgets_under = [](Schedule schedule) {
+    std::vector<int> budgets;
+    Pipeline pipeline{DType::kF32, kWidth};
+    for (const bool long_body : {false, true}) {
+      pipeline.links.push_back(
+          {std::make_unique<BudgetStage>(budgets, long_body),
+           {.residual = SeamSpec::Residual::kStart, .outputs = {{{}, DType::kF32}}}});
+    }
+    const auto device = make_cpu_device({});
+    drive(*device, *device->join({}), pipeline,
+          {.schedule = schedule, .chunks = 2, .gemm_sms = 116, .tail_sms = 132});
+    return budgets;
+  };
+  EXPECT_THAT(budgets_under(Schedule::kSplit), testing::ElementsAre(0, 0, 116, 0, 0, 116));
+  EXPECT_THAT(budgets_under(Schedule::kInterleave),
+              testing::ElementsAre(0, 0, 116, 116, 116, 132, 116, 132));
+}
+
 Row rms_normalized(Row row, const std::array<float, kWidth>& gain) {
   double squares = 0;
   for (const double value : row) squares += value * value;

@@ -60,6 +60,17 @@ TEST(Plan, ACutMovesALittleToSpareAWave) {
   EXPECT_EQ(plan_cuts({.rows = 4608, .columns = 4096}, fixed).cuts[0].end, 2304);
 }
 
+TEST(Plan, ACutLeavesNoClusterHalfEmptyIfItCan) {
+  const Tactic tactic{.schedule = Schedule::kSplit, .chunks = 2, .gemm_sms = 132};
+  EXPECT_EQ(plan_cuts({.rows = 768, .columns = 128}, tactic).cuts[0].end % 256, 0);
+}
+
+TEST(Plan, ASmallImbalanceLeavesTheRowsEqual) {
+  std::vector<float> costs(4096, 1);
+  std::fill(costs.begin() + 2048, costs.end(), 1.2F);
+  EXPECT_EQ(plan_cuts({.rows = 4096, .row_costs = costs}, kTwoChunks).cuts[0].end, 2048);
+}
+
 TEST(Plan, InterleavedChunksGetEqualCosts) {
   // With costs that grow as the position, half of the total lies before rows / sqrt(2).
   std::vector<float> growing(8192);

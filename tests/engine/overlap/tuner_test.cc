@@ -96,6 +96,15 @@ TEST(Tuner, NeitherALuckyRunNorAStallOfTheBaselineWins) {
   }
 }
 
+TEST(Tuner, OneSlowRoundDoesNotCostTheFasterFinalistItsPlace) {
+  int split_runs = 0;
+  const Tactics tactics = tuned(512, [&](const Trial& trial) {
+    if (trial.tactic == kSplit) return ++split_runs == 2 ? 0.9 : 0.78;
+    return trial.tactic == kInterleaved ? 0.8 : 1.0;
+  });
+  EXPECT_EQ(tactics.of(512, false), kSplit);
+}
+
 TEST(Tuner, ASeamThatWouldLeaveAStepUncutCannotReplaceANamedSchedule) {
   EXPECT_THAT(candidates({.schedule = Schedule::kSplit}, 8, {8}),
               ElementsAre(Tactic{Schedule::kSplit, 2}));
