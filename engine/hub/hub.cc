@@ -29,7 +29,8 @@ constexpr const char* kIndex = "model.safetensors.index.json";
 // Fetched if the model has it.
 bool is_companion(std::string_view name) {
   return name == "generation_config.json" || name == "tokenizer.json" ||
-         name == "tokenizer_config.json" || name == "chat_template.jinja" ||
+         name == "tokenizer_config.json" || name == "special_tokens_map.json" ||
+         name == "chat_template.jinja" || name == "chat_template.json" ||
          (name.starts_with("additional_chat_templates/") && name.ends_with(".jinja"));
 }
 

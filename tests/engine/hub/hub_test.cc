@@ -101,6 +101,14 @@ TEST_F(HubTest, FillsTheStandardCacheWithOnlyWhatIsNeeded) {
   EXPECT_TRUE(gets_the_weights());
 }
 
+TEST_F(HubTest, FetchesEachFileThatMayHoldTheChatTemplateOrItsTokens) {
+  const char* const names[] = {"chat_template.jinja", "chat_template.json",
+                               "special_tokens_map.json", "tokenizer_config.json"};
+  for (const char* name : names) model.files[name] = name;
+  const fs::path folder = locate({.name = "org/model", .weights = false});
+  for (const char* name : names) EXPECT_EQ(read_file(folder / name), name);
+}
+
 TEST_F(HubTest, LeavesTheWeightsOutOnRequest) {
   EXPECT_THAT(files_in(locate({.name = "org/model", .weights = false})),
               UnorderedElementsAre("config.json", "tokenizer.json"));
