@@ -21,6 +21,7 @@ endif()
 
 if(WEFT_TESTS)
   find_package(GTest REQUIRED)
+  find_package(benchmark REQUIRED)
 endif()
 
 if(WEFT_CUDA)

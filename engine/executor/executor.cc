@@ -8,9 +8,12 @@
 #include <stdexcept>
 #include <utility>
 
+#include "weft/engine/executor/block_mover.h"
 #include "weft/engine/executor/forward_pass.h"
 #include "weft/engine/executor/kv_pool.h"
+#include "weft/engine/executor/record_keeper.h"
 #include "weft/engine/executor/sampler.h"
+#include "weft/engine/executor/scorer.h"
 #include "weft/kernels/core/check.h"
 
 namespace weft {
@@ -75,6 +78,14 @@ Forward made_up_prefill(int tokens, const StepLimits& limits) {
   return step;
 }
 
+// Adds the work that only some requests need to a prefill of one token.
+void add_rare_work(Forward& step, const StepLimits& limits) {
+  step.admissions.front().sampling.presence_penalty = 1;
+  step.scorings.push_back({.following = {0}});
+  if (limits.kv_blocks > 1) step.copies.push_back({0, 1});
+  if (limits.swap_blocks > 0) step.swap_outs.push_back({0, 0});
+}
+
 }  // namespace
 
 class Executor::Impl {
@@ -83,10 +94,14 @@ class Executor::Impl {
       : device_(device),
         on_gpu_(device.info().kind == DeviceKind::kCuda),
         graphs_(options.uses_graphs(on_gpu_)),
+        ranks_(group.size()),
+        most_kv_blocks_(options.most_kv_blocks()),
         limits_(limits_of(options, spec)),
         model_(load_shard(options, spec, device, group)),
         kv_shape_{static_cast<int>(spec.layers.size()), model_.heads, model_.pipeline.dtype},
-        sampler_(device, limits_),
+        records_(device, limits_),
+        sampler_(device, limits_, records_.records()),
+        scorer_(device, limits_, sampler_.last_tokens()),
         peers_(make_peers(device, group, model_.pipeline, options)),
         pass_({device, group, peers_.get()}, model_, limits_, options.overlap.compute_streams,
               sampler_.last_tokens()) {}
@@ -102,13 +117,14 @@ class Executor::Impl {
 
   DType dtype() const { return model_.pipeline.dtype; }
 
-  int kv_blocks_that_fit(const KvBudget& budget) const {
+  KvCapacity kv_capacity(const KvBudget& budget) const {
     constexpr std::size_t kAddressable = std::numeric_limits<std::int32_t>::max() / kKvBlockTokens;
-    const std::size_t useful =
-        static_cast<std::size_t>(limits_.slots) * ceil_div(limits_.positions, kKvBlockTokens);
-    const std::size_t bytes = kv_bytes_within(budget, device_.info().kind, device_.memory());
-    const std::size_t fit = kv_shape_.block_bytes() > 0 ? bytes / kv_shape_.block_bytes() : useful;
-    return static_cast<int>(std::min({fit, useful, kAddressable}));
+    const std::size_t most = std::min<std::size_t>(most_kv_blocks_, kAddressable);
+    const auto blocks_in = [most, each = kv_shape_.block_bytes()](std::size_t bytes) {
+      return static_cast<int>(each > 0 ? std::min(bytes / each, most) : most);
+    };
+    return {blocks_in(kv_bytes_within(budget, device_.info().kind, device_.memory())),
+            blocks_in(swap_bytes_within(budget, ranks_))};
   }
 
   TrialResult measure(const Trial& trial) {
@@ -132,19 +148,21 @@ class Executor::Impl {
       SlotTable slots(limits);
       const Forward step = made_up_prefill(trial.tokens, limits);
       slots.apply(step);
-      layout = lay_out(step.spans, slots);
+      layout = lay_out(step, slots);
     }
     TrialResult result = pass_.measure(layout, trial);
     if (peers_) peers_->throw_if_failed();
     return result;
   }
 
-  void start(int kv_blocks, const Tactics& tactics) {
+  void start(KvCapacity capacity, const Tactics& tactics) {
     Checker("executor").that(tactics.eager.contains(1), "the tactics do not cover every step");
     pass_.use_tactics(tactics);
-    limits_.kv_blocks = kv_blocks;
+    limits_.kv_blocks = capacity.blocks;
+    limits_.swap_blocks = capacity.swap_blocks;
     slots_.emplace(limits_);
-    pass_.use_cache(kv_pool_.emplace(device_, kv_shape_, kv_blocks).layers());
+    pass_.use_cache(kv_pool_.emplace(device_, kv_shape_, capacity.blocks).layers());
+    mover_.emplace(device_, *kv_pool_, limits_);
     warm_up();
     if (graphs_) pass_.capture_graphs();
   }
@@ -156,19 +174,24 @@ class Executor::Impl {
       throw std::invalid_argument("bad step: too many are in flight");
     }
     slots_->apply(step);
+    records_.enqueue(step.admissions, pass_.stream());
+    StepLayout layout = lay_out(step, *slots_);
+    // A braced list is evaluated in order.
     unsampled_ = {step.id, Sampler::rows_for(step.spans, *slots_),
-                  pass_.enqueue(lay_out(step.spans, *slots_))};
+                  scorer_.rows_for(step.scorings, layout), pass_.enqueue(std::move(layout))};
+    mover_->enqueue(step, pass_.stream());
   }
 
   void sample(const Sample& step) {
     if (!unsampled_ || unsampled_->id != step.id) {
       throw std::invalid_argument("bad step: its second half came without its first");
     }
-    auto [id, rows, result] = *std::exchange(unsampled_, std::nullopt);
-    Sampler::Draw draw =
+    auto [id, rows, scored_rows, result] = *std::exchange(unsampled_, std::nullopt);
+    Outbox::Parcel tokens =
         sampler_.enqueue(std::move(rows), step.masks, result.logits, result.rows, pass_.stream());
+    Outbox::Parcel scores = scorer_.enqueue(std::move(scored_rows), result.hidden, pass_);
     const std::scoped_lock lock(mutex_);
-    in_flight_.push_back({id, std::move(draw), result.execution});
+    in_flight_.push_back({id, std::move(tokens), std::move(scores), result.execution});
   }
 
   StepResult collect() {
@@ -176,7 +199,7 @@ class Executor::Impl {
     if (in_flight_.empty()) throw std::logic_error("no step is in flight");
     const InFlight& step = in_flight_.front();
     lock.unlock();
-    StepResult result{step.id, step.draw.collect(), step.execution};
+    StepResult result{step.id, step.tokens.collect(), step.execution, step.scores.collect()};
     if (peers_) peers_->throw_if_failed();
     lock.lock();
     in_flight_.pop_front();
@@ -187,11 +210,13 @@ class Executor::Impl {
   struct Unsampled {
     StepId id;
     std::vector<SampleRow> rows;
+    Scorer::Rows scored_rows;
     ForwardPass::Result result;
   };
   struct InFlight {
     StepId id;
-    Sampler::Draw draw;
+    Outbox::Parcel tokens;
+    Outbox::Parcel scores;
     Execution execution;
   };
 
@@ -201,7 +226,9 @@ class Executor::Impl {
     const int longest = std::min({limits_.rows, limits_.positions,
                                   limits_.kv_blocks * kKvBlockTokens, on_gpu_ ? 1 << 16 : 2});
     for (int tokens = longest; tokens > 0; tokens = tokens == 1 ? 0 : ceil_div(tokens, 8)) {
-      forward(made_up_prefill(tokens, limits_));
+      Forward step = made_up_prefill(tokens, limits_);
+      if (tokens == 1) add_rare_work(step, limits_);
+      forward(step);
       sample({});
       collect();
     }
@@ -210,12 +237,17 @@ class Executor::Impl {
   Device& device_;
   bool on_gpu_;
   bool graphs_;
+  int ranks_;
+  std::int64_t most_kv_blocks_;
   StepLimits limits_;
   Model model_;
   KvShape kv_shape_;
   std::optional<KvPool> kv_pool_;
   std::optional<SlotTable> slots_;
+  std::optional<BlockMover> mover_;
+  RecordKeeper records_;
   Sampler sampler_;
+  Scorer scorer_;
   std::unique_ptr<PeerGroup> peers_;
   ForwardPass pass_;  // After all memory, because its streams finish their work as they end.
   std::optional<Unsampled> unsampled_;
@@ -234,8 +266,8 @@ DType Executor::dtype() const {
   return impl_->dtype();
 }
 
-int Executor::kv_blocks_that_fit(const KvBudget& budget) const {
-  return impl_->kv_blocks_that_fit(budget);
+KvCapacity Executor::kv_capacity(const KvBudget& budget) const {
+  return impl_->kv_capacity(budget);
 }
 
 PeerGroup* Executor::peers() const {
@@ -250,8 +282,8 @@ TrialResult Executor::measure(const Trial& trial) {
   return impl_->measure(trial);
 }
 
-void Executor::start(int kv_blocks, const Tactics& tactics) {
-  impl_->start(kv_blocks, tactics);
+void Executor::start(KvCapacity capacity, const Tactics& tactics) {
+  impl_->start(capacity, tactics);
 }
 
 void Executor::forward(const Forward& step) {

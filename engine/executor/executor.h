@@ -20,8 +20,8 @@ class Executor {
   ~Executor();
 
   DType dtype() const;
-  // Blocks of kKvBlockTokens that fit on this rank, and no more than all slots could ever use.
-  int kv_blocks_that_fit(const KvBudget& budget) const;
+  // What fits on this rank, and no more than all slots could ever use.
+  KvCapacity kv_capacity(const KvBudget& budget) const;
   // Null unless the options allow the peer seam. The caller connects it before a trial or a tactic
   // uses that seam.
   PeerGroup* peers() const;
@@ -31,7 +31,7 @@ class Executor {
   TrialResult measure(const Trial& trial);
   // Allocates the pool that the ranks agreed on, warms up and captures graphs, on all ranks at
   // once.
-  void start(int kv_blocks, const Tactics& tactics);
+  void start(KvCapacity capacity, const Tactics& tactics);
 
   // Each enqueues its half of a step and returns. At most kMaxStepsInFlight steps are uncollected.
   void forward(const Forward& step);

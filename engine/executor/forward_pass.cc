@@ -6,6 +6,9 @@
 namespace weft {
 namespace {
 
+// However few the slots, scoring a prompt reads the head's weights only once for so many tokens.
+constexpr int kMinHeadRows = 64;
+
 std::size_t mailbox_bytes(const StepLimits& limits) {
   const std::size_t blocks_per_slot = ceil_div(limits.positions, kKvBlockTokens);
   return 4 * Mailbox::bytes_for<std::int32_t>(limits.rows) +
@@ -26,12 +29,13 @@ ForwardPass::ForwardPass(const Group& group, const Model& model, const StepLimit
       group_(group.communicator),
       model_(model),
       max_logit_rows_(std::min(limits.slots, limits.rows)),
+      max_head_rows_(std::min(std::max(limits.slots, kMinHeadRows), limits.rows)),
       last_tokens_(last_tokens),
       mailbox_(device_, mailbox_bytes(limits)),
       head_inputs_(device_,
-                   Arena::bytes_for(model.pipeline.dtype, max_logit_rows_, model.pipeline.width)),
+                   Arena::bytes_for(model.pipeline.dtype, max_head_rows_, model.pipeline.width)),
       logits_(device_.allocate(
-          Arena::bytes_for(DType::kF32, group_.size() * max_logit_rows_, model.head.outputs()))),
+          Arena::bytes_for(DType::kF32, group_.size() * max_head_rows_, model.head.outputs()))),
       driver_(group, model.pipeline, limits.rows, compute_streams),
       stream_(device_.make_stream(StreamRole::kCompute)) {}
 
@@ -46,17 +50,33 @@ void ForwardPass::capture_graphs() {
 }
 
 ForwardPass::Result ForwardPass::enqueue(StepLayout layout) {
-  const bool decode_only = std::ssize(layout.logit_rows) == layout.rows();
+  if (layout.rows() == 0) return {logits(0), 0, {.reduce = tactics_.of(1, false).reduce}};
+  const bool decode_only =
+      std::ssize(layout.logit_rows) == layout.rows() && layout.scored_rows.empty();
   const auto graph = decode_only ? graphs_.lower_bound(layout.rows()) : graphs_.end();
   const bool replayed = graph != graphs_.end();
   if (replayed) layout.pad_to(graph->first);
 
   const Placed step = place(layout, tactics_.of(layout.rows(), replayed), replayed);
   mailbox_.send(stream());
-  replayed ? graph->second->replay() : launch(step);
   const Tactic& ran = step.plan.tactic;
-  return {
+  Result result{
       logits(step.logit_count), step.logit_count, {ran.schedule, ran.chunks, replayed, ran.reduce}};
+  if (replayed) {
+    graph->second->replay();
+  } else {
+    result.hidden = launch(step);
+  }
+  return result;
+}
+
+Matrix ForwardPass::apply_head(const Matrix& hidden, const std::int32_t* rows, int count) {
+  head_inputs_.reset();
+  const Matrix picked = head_inputs_.matrix(hidden.dtype, count, hidden.cols);
+  stream().launch(GatherRows{.x = hidden, .indices = rows, .out = picked});
+  model_.head.apply({picked}, group_.own_share(logits(count)), stream());
+  group_.all_gather(logits(count), stream());
+  return logits(count);
 }
 
 // By the host's clock, so a tactic also pays for the launches that the device has to wait for.
@@ -116,15 +136,10 @@ ForwardPass::Placed ForwardPass::place(const StepLayout& layout, const Tactic& t
   return step;
 }
 
-void ForwardPass::launch(const Placed& step) {
+Matrix ForwardPass::launch(const Placed& step) {
   const Matrix hidden = driver_.run(step.plan, {step.batches}, stream()).front().values;
-  const int rows = step.logit_count;
-  if (rows == 0) return;
-  head_inputs_.reset();
-  const Matrix picked = head_inputs_.matrix(hidden.dtype, rows, hidden.cols);
-  stream().launch(GatherRows{.x = hidden, .indices = step.logit_rows, .out = picked});
-  model_.head.apply({picked}, group_.own_share(logits(rows)), stream());
-  group_.all_gather(logits(rows), stream());
+  if (step.logit_count > 0) apply_head(hidden, step.logit_rows, step.logit_count);
+  return hidden;
 }
 
 Matrix ForwardPass::logits(int rows) const {

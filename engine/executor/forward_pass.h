@@ -17,6 +17,7 @@ class ForwardPass {
     Matrix logits;  // As SampleTokens reads them.
     int rows = 0;   // One per sampling span, and then padding.
     Execution execution;
+    Matrix hidden{};  // What the head reads, for every row, until the next step. Not from a graph.
   };
 
   // `last_tokens` is where the sampler leaves each slot's token.
@@ -30,6 +31,9 @@ class ForwardPass {
   void capture_graphs();
 
   Result enqueue(StepLayout layout);
+  // The logits of `count` rows of `hidden`, which replace the last ones. `rows` is on the device.
+  Matrix apply_head(const Matrix& hidden, const std::int32_t* rows, int count);
+  int max_head_rows() const { return max_head_rows_; }
   // Times the stages alone, without the head. Nothing else may be in flight.
   TrialResult measure(const StepLayout& layout, const Trial& trial);
 
@@ -43,13 +47,15 @@ class ForwardPass {
   };
 
   Placed place(const StepLayout& layout, const Tactic& tactic, bool in_graph);
-  void launch(const Placed& step);
+  // Returns Result::hidden.
+  Matrix launch(const Placed& step);
   Matrix logits(int rows) const;
 
   Device& device_;
   Communicator& group_;
   const Model& model_;
   int max_logit_rows_;
+  int max_head_rows_;
   const std::int32_t* last_tokens_;
   std::span<const KvCache> caches_;
   Tactics tactics_;

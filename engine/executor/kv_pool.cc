@@ -1,6 +1,9 @@
 #include "weft/engine/executor/kv_pool.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <fstream>
 
 namespace weft {
 
@@ -18,12 +21,23 @@ std::size_t kv_bytes_within(const KvBudget& budget, DeviceKind kind, const Memor
   return static_cast<std::size_t>(std::max(std::min(allowed, free) - kReserveBytes, 0.0));
 }
 
+std::size_t swap_bytes_within(const KvBudget& budget, int ranks) {
+  std::size_t host_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const char* file :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    std::size_t limit = 0;
+    if (std::ifstream(file) >> limit) host_bytes = std::min(host_bytes, limit);
+  }
+  return static_cast<std::size_t>(std::min(budget.swap_gib * (1 << 30), 0.25 * host_bytes / ranks));
+}
+
 KvPool::KvPool(Device& device, const KvShape& shape, int blocks)
-    : memory_(device.allocate(shape.block_bytes() * blocks)) {
-  const std::size_t array_bytes = shape.block_bytes() / (2 * shape.layers) * blocks;
+    : shape_(shape),
+      array_bytes_(std::int64_t{blocks} * shape.page_bytes()),
+      memory_(device.allocate(shape.block_bytes() * blocks)) {
   for (int layer = 0; layer < shape.layers; ++layer) {
-    std::byte* keys = memory_.get() + 2 * layer * array_bytes;
-    layers_.push_back({keys, keys + array_bytes, shape.dtype, blocks});
+    std::byte* keys = memory_.get() + 2 * layer * array_bytes_;
+    layers_.push_back({keys, keys + array_bytes_, shape.dtype, blocks});
   }
 }
 

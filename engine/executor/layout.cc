@@ -52,7 +52,8 @@ std::vector<Segment> StepLayout::segments_in(Range chunk) const {
   return parts;
 }
 
-StepLayout lay_out(std::span<const Span> spans, const SlotTable& slots) {
+StepLayout lay_out(const Forward& step, const SlotTable& slots) {
+  const std::vector<Span>& spans = step.spans;
   std::vector<std::size_t> order(spans.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_partition(order, [&](std::size_t i) { return spans[i].size() == 1; });
@@ -65,6 +66,12 @@ StepLayout lay_out(std::span<const Span> spans, const SlotTable& slots) {
   }
   for (std::size_t i = 0; i < spans.size(); ++i) {
     if (spans[i].sample) layout.logit_rows.push_back(last_row[i]);
+  }
+  for (const Scoring& scoring : step.scorings) {
+    const auto span = std::ranges::find(spans, scoring.slot, &Span::slot);
+    const int last_position = span->position + span->size() - 1;
+    int row = last_row[span - spans.begin()] - (last_position - scoring.position);
+    for (std::size_t i = 0; i < scoring.following.size(); ++i) layout.scored_rows.push_back(row++);
   }
   return layout;
 }

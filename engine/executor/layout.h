@@ -17,7 +17,8 @@ struct StepLayout {
 
   std::vector<Segment> segments;  // One per span or padding row.
   std::vector<std::int32_t> block_table;
-  std::vector<std::int32_t> logit_rows;  // Of the sampling spans, in their order; then padding.
+  std::vector<std::int32_t> logit_rows;   // Of the sampling spans, in their order; then padding.
+  std::vector<std::int32_t> scored_rows;  // Of the scorings, in their order.
 
   int rows() const { return static_cast<int>(tokens.size()); }
   // Appends rows that attend to nothing, write no KV, and have logits.
@@ -28,6 +29,6 @@ struct StepLayout {
 };
 
 // Spans of one token come first, as attention needs. The slots have applied the step.
-StepLayout lay_out(std::span<const Span> spans, const SlotTable& slots);
+StepLayout lay_out(const Forward& step, const SlotTable& slots);
 
 }  // namespace weft

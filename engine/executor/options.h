@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "weft/engine/overlap/options.h"
+#include "weft/kernels/core/attention.h"
 #include "weft/kernels/core/dtype.h"
 
 namespace weft {
@@ -35,12 +36,25 @@ struct ExecutorOptions {
     return static_cast<int>(
         std::min<std::int64_t>(max_num_batched_tokens, std::int64_t{max_num_seqs} * max_model_len));
   }
+  // With so many KV blocks no sequence is ever preempted.
+  std::int64_t most_kv_blocks() const {
+    return std::int64_t{max_num_seqs} * ceil_div(max_model_len, kKvBlockTokens);
+  }
 };
 
 struct KvBudget {
   double gpu_memory_utilization = 0.9;
   int ranks_on_device = 1;             // Ranks that share a GPU share its memory evenly.
   std::optional<std::size_t> bytes{};  // Overrides both. On the CPU, empty is 4 GiB.
+  double swap_gib = 4;                 // Host memory for the blocks of preempted sequences.
+};
+
+// In blocks of kKvBlockTokens.
+struct KvCapacity {
+  int blocks = 0;
+  int swap_blocks = 0;
+
+  bool operator==(const KvCapacity&) const = default;
 };
 
 }  // namespace weft

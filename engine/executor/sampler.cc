@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
+
+#include "weft/engine/executor/record_keeper.h"
 
 namespace weft {
 namespace {
@@ -10,39 +13,15 @@ std::size_t mask_words(const StepLimits& limits) {
   return ceil_div(limits.vocab_size, 32);
 }
 
-std::size_t scored_bytes(int rows, int top_logprobs) {
-  return sizeof(ScoredToken) * rows * (1 + top_logprobs);
-}
-
 }  // namespace
 
-std::vector<SampledToken> Sampler::Draw::collect() const {
-  arrived_->synchronize();
-  std::vector<SampledToken> tokens;
-  tokens.reserve(rows_.size());
-  for (const ScoredToken* scored = scored_; const SampleRow& row : rows_) {
-    SampledToken& token = tokens.emplace_back();
-    token.slot = row.slot;
-    token.chosen = {scored[0].token, scored[0].logprob};
-    for (int i = 1; i <= row.top_logprobs; ++i) {
-      token.top.push_back({scored[i].token, scored[i].logprob});
-    }
-    scored += width_;
-  }
-  return tokens;
-}
-
-Sampler::Sampler(Device& device, const StepLimits& limits)
+Sampler::Sampler(Device& device, const StepLimits& limits, const SlotRecords& records)
     : limits_(limits),
+      records_(records),
       mailbox_(device, Mailbox::bytes_for<SampleRow>(limits.slots) +
                            Mailbox::bytes_for<std::uint32_t>(limits.slots * mask_words(limits))),
       last_tokens_(device.allocate((limits.slots + 1) * sizeof(std::int32_t))),
-      scored_(device.allocate(scored_bytes(limits.slots, limits.top_logprobs))) {
-  for (Landing& landing : landings_) {
-    landing = {device.allocate_host(scored_bytes(limits.slots, limits.top_logprobs)),
-               device.make_event()};
-  }
-}
+      outbox_(device, limits.slots, limits.top_logprobs) {}
 
 std::vector<SampleRow> Sampler::rows_for(std::span<const Span> spans, const SlotTable& slots) {
   const int vocab_size = slots.limits().vocab_size;
@@ -50,45 +29,43 @@ std::vector<SampleRow> Sampler::rows_for(std::span<const Span> spans, const Slot
   for (const Span& span : spans) {
     if (!span.sample) continue;
     const SamplingParams& params = slots[span.slot].sampling;
+    const int min_length = slots[span.slot].min_length;
+    const int length = span.position + span.size();
     rows.push_back({.seed = params.seed,
-                    .position = span.position + span.size(),
+                    .position = length,
                     .slot = span.slot,
                     .temperature = params.temperature,
                     .top_p = params.top_p,
                     .top_k = params.top_k,
-                    .top_logprobs = std::min(params.top_logprobs, vocab_size)});
+                    .top_logprobs = std::min(params.top_logprobs, vocab_size),
+                    .min_p = params.min_p,
+                    .uses_records = uses_records(params, min_length, length),
+                    .penalties = {.repetition = params.repetition_penalty,
+                                  .presence = params.presence_penalty,
+                                  .frequency = params.frequency_penalty,
+                                  .masks_stops = length < min_length}});
   }
   return rows;
 }
 
-Sampler::Draw Sampler::enqueue(std::vector<SampleRow> rows, std::span<const TokenMask> masks,
-                               const Matrix& logits, int logit_rows, Stream& stream) {
+Outbox::Parcel Sampler::enqueue(std::vector<SampleRow> rows, std::span<const TokenMask> masks,
+                                const Matrix& logits, int logit_rows, Stream& stream) {
   const std::vector<std::uint32_t> mask_bits = attach(masks, rows);
-  int top_logprobs = 0;
-  for (const SampleRow& row : rows) top_logprobs = std::max(top_logprobs, row.top_logprobs);
-
-  std::ranges::rotate(landings_, landings_.begin() + 1);
-  const Landing& landing = landings_.front();
-  Draw draw;
-  draw.rows_ = rows;
-  draw.width_ = 1 + top_logprobs;
-  draw.scored_ = reinterpret_cast<const ScoredToken*>(landing.scored.get());
-  draw.arrived_ = landing.arrived.get();
-
+  const std::size_t wanted = rows.size();
   rows.resize(logit_rows, {.slot = limits_.slots});
   const SampleTokens op{.logits = logits,
                         .rows = logit_rows,
                         .vocab = limits_.vocab_size,
                         .settings = mailbox_.put(rows),
                         .masks = mailbox_.put(mask_bits),
-                        .last_tokens = reinterpret_cast<std::int32_t*>(last_tokens_.get()),
-                        .out = reinterpret_cast<ScoredToken*>(scored_.get()),
-                        .max_top_logprobs = top_logprobs};
+                        .records = records_,
+                        .last_tokens = last_tokens(),
+                        .out = outbox_.out(),
+                        .max_top_logprobs = most_top_logprobs(rows)};
   mailbox_.send(stream);
   stream.launch(op);
-  stream.copy(landing.scored.get(), scored_.get(), scored_bytes(logit_rows, top_logprobs));
-  stream.record(*landing.arrived);
-  return draw;
+  rows.resize(wanted);
+  return outbox_.send(std::move(rows), stream);
 }
 
 std::vector<std::uint32_t> Sampler::attach(std::span<const TokenMask> masks,

@@ -1,5 +1,7 @@
 #include "weft/engine/executor/slots.h"
 
+#include <utility>
+
 #include "weft/kernels/core/attention.h"
 #include "weft/kernels/core/check.h"
 
@@ -8,28 +10,48 @@ namespace {
 
 constexpr Checker kStep("bad step");
 
+void check_copies(std::span<const BlockCopy> copies, int from_blocks, int to_blocks) {
+  for (const auto& [from, to] : copies) {
+    kStep.within("the source of a copy", from, 0, from_blocks - 1);
+    kStep.within("the target of a copy", to, 0, to_blocks - 1);
+  }
+}
+
 }  // namespace
 
 void SlotTable::apply(const Forward& step) {
-  for (const auto& [slot, sampling] : step.admissions) {
-    kStep.within("top_logprobs", sampling.top_logprobs, 0, limits_.top_logprobs);
-    checked_slot(slot) = {.sampling = sampling};
-  }
+  for (const Admission& admission : step.admissions) apply(admission);
   std::int64_t rows = 0;
-  std::vector<int> spans_of(slots_.size());
+  std::vector<const Span*> span_of(slots_.size());
   for (const Span& span : step.spans) {
     apply(span);
-    kStep.within("the number of spans of one slot", ++spans_of[span.slot], 1, 1);
+    kStep.that(std::exchange(span_of[span.slot], &span) == nullptr, "a slot has two spans");
     rows += span.size();
   }
-  kStep.within("the number of tokens", rows, 1, limits_.rows);
+  kStep.within("the number of tokens", rows, 0, limits_.rows);
+  for (const Scoring& scoring : step.scorings) {
+    checked_slot(scoring.slot);
+    check(scoring, std::exchange(span_of[scoring.slot], nullptr));
+  }
+  check_copies(step.copies, limits_.kv_blocks, limits_.kv_blocks);
+  check_copies(step.swap_outs, limits_.kv_blocks, limits_.swap_blocks);
+  check_copies(step.swap_ins, limits_.swap_blocks, limits_.kv_blocks);
+}
+
+void SlotTable::apply(const Admission& admission) {
+  const SamplingParams& sampling = admission.sampling;
+  kStep.within("top_logprobs", sampling.top_logprobs, 0, limits_.top_logprobs);
+  kStep.within("the number of biases", std::ssize(sampling.logit_bias), 0, kMaxLogitBiases);
+  for (const TokenBias& bias : sampling.logit_bias) check({&bias.token, 1});
+  check(admission.prompt);
+  check(admission.output);
+  check(admission.stop_tokens);
+  checked_slot(admission.slot) = {.sampling = sampling, .min_length = admission.min_length};
 }
 
 void SlotTable::apply(const Span& span) {
   Slot& slot = checked_slot(span.slot);
-  for (const TokenId token : span.tokens) {
-    kStep.within("a token id", token, 0, limits_.vocab_size - 1);
-  }
+  check(span.tokens);
   kStep.that(!span.tokens.empty() || slot.has_last_token,
              "a span continues a slot that has sampled nothing");
   for (const BlockId block : span.new_blocks) {
@@ -40,6 +62,18 @@ void SlotTable::apply(const Span& span) {
   kStep.within("the length of a sequence", span.position + span.size(), 1,
                std::ssize(slot.blocks) * kKvBlockTokens);
   slot.has_last_token = span.sample;
+}
+
+void SlotTable::check(std::span<const TokenId> tokens) const {
+  for (const TokenId token : tokens) kStep.within("a token id", token, 0, limits_.vocab_size - 1);
+}
+
+void SlotTable::check(const Scoring& scoring, const Span* span) const {
+  kStep.that(span != nullptr, "a scoring needs a span of its own");
+  kStep.within("the first scored position", scoring.position, span->position,
+               span->position + span->size() - std::ssize(scoring.following));
+  kStep.within("top_logprobs", scoring.top_logprobs, 0, limits_.top_logprobs);
+  check(scoring.following);
 }
 
 SlotTable::Slot& SlotTable::checked_slot(int slot) {

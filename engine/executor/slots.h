@@ -1,6 +1,7 @@
 // What a rank remembers of its sequences between steps.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "weft/engine/step/step.h"
@@ -14,12 +15,14 @@ struct StepLimits {
   int vocab_size = 0;
   int kv_blocks = 0;
   int top_logprobs = 0;
+  int swap_blocks = 0;
 };
 
 class SlotTable {
  public:
   struct Slot {
     SamplingParams sampling;
+    int min_length = 0;
     std::vector<BlockId> blocks;
     bool has_last_token = false;
   };
@@ -35,7 +38,10 @@ class SlotTable {
 
  private:
   Slot& checked_slot(int slot);
+  void apply(const Admission& admission);
   void apply(const Span& span);
+  void check(std::span<const TokenId> tokens) const;
+  void check(const Scoring& scoring, const Span* span) const;
 
   StepLimits limits_;
   std::vector<Slot> slots_;

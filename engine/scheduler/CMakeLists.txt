@@ -1,1 +1,1 @@
-weft_library(scheduler SOURCES scheduler.cc PUBLIC weft::step)
+weft_library(scheduler SOURCES block_pool.cc scheduler.cc sequence.cc PUBLIC weft::step)

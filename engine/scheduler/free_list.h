@@ -1,4 +1,4 @@
-// Hands out the numbers below a limit, each to one owner at a time: slots and KV blocks.
+// Hands out the numbers below a limit, each to one owner at a time: slots and host blocks.
 #pragma once
 
 #include <numeric>

@@ -1,188 +1,438 @@
 #include "weft/engine/scheduler/scheduler.h"
 
 #include <algorithm>
+#include <iterator>
 #include <stdexcept>
 #include <utility>
 
 namespace weft {
+namespace {
 
-Scheduler::Scheduler(const SchedulerOptions& options)
-    : options_(options), slots_(options.max_num_seqs), blocks_(options.kv_blocks) {
+using State = Sequence::State;
+
+const SchedulerOptions& checked(const SchedulerOptions& options) {
   if (std::min({options.max_num_seqs, options.max_num_batched_tokens, options.kv_block_tokens}) <
       1) {
     throw std::invalid_argument("the scheduler's limits must be positive");
   }
-  if (blocks_for(options.max_model_len) > options.kv_blocks) {
+  if (options.swap_blocks < 0) throw std::invalid_argument("the swap space is negative");
+  if (options.max_model_len > std::int64_t{options.kv_blocks} * options.kv_block_tokens) {
     throw std::invalid_argument("the KV pool must hold one sequence of the model's length");
   }
+  return options;
 }
 
+Sequences::iterator place_of(const Sequence& sequence) {
+  return *sequence.job->choices[sequence.choice];
+}
+
+// In two stages, because a sequence holds the address of its output.
+void prefetch_after(std::size_t index, std::span<Sequence* const> sequences) {
+  constexpr std::size_t kLead = 8;
+  if (index + 2 * kLead >= sequences.size()) return;
+  __builtin_prefetch(&sequences[index + 2 * kLead]->output);
+  const Sequence& sooner = *sequences[index + kLead];
+  __builtin_prefetch(&sooner.job_id);
+  __builtin_prefetch(sooner.output.data() + sooner.output.size());
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const SchedulerOptions& options, TokenDigest digest)
+    : options_(checked(options)),
+      slots_(options.max_num_seqs),
+      blocks_(options.kv_blocks, digest),
+      host_blocks_(options.swap_blocks) {}
+
 void Scheduler::add(Job job) {
-  const int prompt_tokens = static_cast<int>(job.prompt.size());
-  const int new_tokens = std::min(job.max_tokens, options_.max_model_len - prompt_tokens);
-  if (prompt_tokens == 0 || new_tokens < 1) {
-    throw std::invalid_argument("a job needs a prompt and room for one more token");
+  const auto room = options_.max_model_len - std::ssize(job.prompt);
+  if (job.prompt.empty() || job.max_tokens < 0 || room < std::min(job.max_tokens, 1)) {
+    throw std::invalid_argument("a job needs a prompt and room for its first token");
   }
-  if (sequences_.contains(job.id)) throw std::invalid_argument("the job's id is in use");
+  if (job.choices < 1) throw std::invalid_argument("a job needs a choice");
+  if (jobs_.contains(job.id)) throw std::invalid_argument("the job's id is in use");
   std::ranges::sort(job.stop_tokens);
-  Sequence& sequence = sequences_[job.id];
-  sequence = {.id = job.id,
-              .tokens = std::move(job.prompt),
-              .max_length = prompt_tokens + new_tokens,
-              .sampling = job.sampling,
-              .stop_tokens = std::move(job.stop_tokens)};
-  waiting_.push_back(&sequence);
+
+  const int prompt_length = static_cast<int>(job.prompt.size());
+  // A job that only reads its prompt samples one token too, and drops it.
+  const int new_tokens = std::max(std::min(job.max_tokens, static_cast<int>(room)), 1);
+  OpenJob& open = jobs_[job.id];
+  open.asked = std::move(job);
+  if (open.asked.prompt_logprobs) {
+    open.unscored = prompt_length - 1;
+    open.scores = std::make_shared<std::vector<SampledToken>>();
+  }
+  for (; open.open_choices < open.asked.choices; ++open.open_choices) {
+    open.choices.emplace_back(
+        waiting_.insert(waiting_.end(), {.job = &open,
+                                         .choice = open.open_choices,
+                                         .prompt_length = prompt_length,
+                                         .max_length = prompt_length + new_tokens}));
+  }
 }
 
 void Scheduler::cancel(JobId id) {
-  const auto found = sequences_.find(id);
-  if (found == sequences_.end()) return;
-  Sequence& sequence = found->second;
-  if (sequence.lease) {
-    end_lease(sequence);
-  } else {
-    std::erase(waiting_, &sequence);
-  }
-  sequences_.erase(found);
+  for (int choice = 0; jobs_.contains(id); ++choice) cancel(id, choice);
 }
 
 void Scheduler::cancel(JobId id, int choice) {
-  if (choice == 0) cancel(id);
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end() || choice < 0 || choice >= found->second.asked.choices) return;
+  if (const auto open = found->second.choices[choice]) end(**open);
 }
 
 std::optional<Forward> Scheduler::schedule() {
   if (std::ssize(in_flight_) == kMaxStepsInFlight) return std::nullopt;
   Batch batch{.forward = {.id = next_step_}, .token_budget = options_.max_num_batched_tokens};
+  batch.forward.spans.reserve(running_.size());
+  in_flight_.push_back({.id = next_step_, .ended_sequences = Sequences(&sequence_memory_)});
+  in_flight_.back().samplers.reserve(running_.size());
+
   continue_running(batch);
-  admit_waiting(batch);
-  if (batch.forward.spans.empty()) return std::nullopt;
-  in_flight_.push_back({.id = next_step_++, .samplers = std::move(batch.samplers)});
+  if (!batch.short_of_blocks) admit_waiting(batch);
+
+  const Forward& step = batch.forward;
+  if (step.spans.empty() && step.admissions.empty() && step.swap_outs.empty()) {
+    in_flight_.pop_back();
+    return std::nullopt;
+  }
+  ++next_step_;
   return std::move(batch.forward);
 }
 
 std::vector<JobOutput> Scheduler::complete(StepResult result) {
-  if (in_flight_.empty() || result.id != in_flight_.front().id ||
-      result.tokens.size() != in_flight_.front().samplers.size()) {
+  const auto answers = [&](const StepInFlight& step) {
+    std::size_t scores = 0;
+    for (const ScoredRun& run : step.scored) scores += run.tokens;
+    return result.id == step.id && result.tokens.size() == step.samplers.size() &&
+           result.scores.size() == scores;
+  };
+  if (in_flight_.empty() || !answers(in_flight_.front())) {
     throw std::runtime_error("a result does not match the oldest step in flight");
   }
   const StepInFlight step = std::move(in_flight_.front());
   in_flight_.pop_front();
   for (const Lease& lease : step.ended_leases) release(lease);
+  take_scores(step, std::move(result.scores));
 
   std::vector<JobOutput> outputs;
   outputs.reserve(step.samplers.size());
   for (std::size_t i = 0; i < step.samplers.size(); ++i) {
-    const auto found = sequences_.find(step.samplers[i]);
-    if (found == sequences_.end()) continue;  // It ended while this step ran.
-    Sequence& sequence = found->second;
-    JobOutput output{.job = sequence.id, .token = std::move(result.tokens[i])};
-    sequence.tokens.push_back(output.token->chosen.token);
-    --sequence.unconfirmed;
-    if (std::ranges::binary_search(sequence.stop_tokens, sequence.tokens.back())) {
-      output.finish = FinishReason::kStop;
-    } else if (std::ssize(sequence.tokens) == sequence.max_length) {
-      output.finish = FinishReason::kLength;
-    }
-    if (output.finish) cancel(output.job);
-    outputs.push_back(std::move(output));
+    prefetch_after(i, step.samplers);
+    Sequence& sequence = *step.samplers[i];
+    if (sequence.state == State::kEnded) continue;
+    outputs.push_back(sequence.confirm(std::move(result.tokens[i])));
+    if (outputs.back().finish) end(sequence);
   }
   return outputs;
 }
 
 SchedulerStats Scheduler::stats() const {
-  return {.waiting = static_cast<int>(waiting_.size()),
-          .running = static_cast<int>(running_.size()),
-          .kv_blocks_in_use = options_.kv_blocks - blocks_.available(),
-          .preemptions = preemptions_};
+  SchedulerStats stats = counted_;
+  stats.waiting = static_cast<int>(waiting_.size());
+  stats.running = static_cast<int>(running_.size());
+  stats.kv_blocks_in_use = blocks_.in_use();
+  stats.kv_blocks_cached = blocks_.cached();
+  stats.swap_blocks_in_use = options_.swap_blocks - host_blocks_.available();
+  return stats;
 }
 
-// A sequence is admitted only with budget to spare, so only the youngest can still be in its
-// prefill, and a long prompt never makes a decoding sequence miss a step.
+// A sequence is admitted only with budget to spare, so only the youngest can have more than a step
+// of prefill left, and a long prompt never makes a decoding sequence miss a step.
 void Scheduler::continue_running(Batch& batch) {
-  // By index, because preemption shortens the list.
-  for (std::size_t i = 0; i < running_.size() && batch.token_budget > 0; ++i) {
-    Sequence& sequence = *running_[i];
+  for (Sequence& sequence : running_) {  // Preemption takes only later ones off the list.
+    if (batch.token_budget == 0) return;
     if (sequence.fully_scheduled()) continue;
     bool fits = reserve_blocks(sequence);
-    if (!fits && &sequence != running_.back() && !blocks_return_soon()) {
-      preempt_youngest();
-      fits = reserve_blocks(sequence);
-    }
+    batch.short_of_blocks |= !fits;
+    while (!fits && make_room_for(sequence, batch)) fits = reserve_blocks(sequence);
     if (fits) add_span(sequence, batch);
   }
 }
 
+void Scheduler::add_span(Sequence& sequence, Batch& batch) {
+  Lease& lease = sequence.lease;
+  Span& span = batch.forward.spans.emplace_back();
+  span.slot = *lease.slot;
+  span.position = sequence.cached_tokens;
+  if (sequence.unconfirmed == 0) {
+    const int count = std::min(sequence.length() - span.position, batch.token_budget);
+    span.tokens = sequence.tokens(span.position, span.position + count);
+  }
+  batch.token_budget -= span.size();
+  sequence.cached_tokens += span.size();
+  lease.last_step = batch.forward.id;
+  publish_full_blocks(sequence);
+
+  const int blocks = blocks_for(sequence.cached_tokens);
+  span.new_blocks.assign(lease.blocks.begin() + sequence.announced_blocks,
+                         lease.blocks.begin() + blocks);
+  sequence.announced_blocks = blocks;
+
+  if (span.position < sequence.prompt_length) {
+    ask_for_scores(*sequence.job, span, batch);
+    if (sequence.cached_tokens >= sequence.prompt_length) set_fork_point(sequence);
+  }
+  span.sample = sequence.cached_tokens == sequence.length();
+  if (span.sample) {
+    ++sequence.unconfirmed;
+    in_flight_.back().samplers.push_back(&sequence);
+  }
+}
+
+void Scheduler::ask_for_scores(OpenJob& job, const Span& span, Batch& batch) {
+  const int first = job.next_to_score();
+  const int count = std::min(job.unscored, span.position + span.size() - first);
+  if (count <= 0) return;
+  const auto following = job.asked.prompt.begin() + first + 1;
+  batch.forward.scorings.push_back({.slot = span.slot,
+                                    .position = first,
+                                    .following = {following, following + count},
+                                    .top_logprobs = *job.asked.prompt_logprobs});
+  job.unscored -= count;
+  in_flight_.back().scored.push_back({job.asked.id, count});
+}
+
 void Scheduler::admit_waiting(Batch& batch) {
   while (!waiting_.empty() && batch.token_budget > 0 && slots_.available() > 0) {
-    Sequence& sequence = *waiting_.front();
-    // A preempted sequence can be recomputed only from tokens that are known.
+    Sequence& sequence = waiting_.front();
+    // A preempted sequence can go on only from tokens that are known.
     if (sequence.unconfirmed > 0) return;
-    // Without a spare block for each older sequence, this prefill would soon be thrown away.
-    if (blocks_for(sequence.length()) + std::ssize(running_) > blocks_.available()) return;
+    if (!fork_point_ && !running_.empty()) {
+      const Sequence& last = running_.back();
+      // It is about to set the fork point.
+      if (last.job == sequence.job && last.cached_tokens < last.prompt_length) return;
+    }
+    if (try_to_admit(sequence, batch)) continue;
+    // Nothing but the fork point itself may be in the way.
+    if (!fork_point_ || !running_.empty() || blocks_return_soon(batch)) return;
+    drop_fork_point();
+  }
+}
 
-    waiting_.pop_front();
-    running_.push_back(&sequence);
-    sequence.lease = Lease{.slot = slots_.take()};
-    reserve_blocks(sequence);
-    batch.forward.admissions.push_back({sequence.lease->slot, sequence.sampling});
+bool Scheduler::try_to_admit(Sequence& sequence, Batch& batch) {
+  // Without a spare block for each older sequence, this one would soon be preempted.
+  const auto room = blocks_.available() - std::ssize(running_);
+  const bool forks = fork_point_ && sequence.output.empty() && sequence.host_blocks.empty();
+  if (!forks && sequence.blocks_awaited > room) return false;
+
+  Start start = forks ? start_from_fork_point(sequence) : start_from_prefix_cache(sequence);
+  const auto costs_nothing = [&](BlockId block) { return blocks_.is_used(block); };
+  sequence.blocks_awaited = blocks_for(sequence.length()) -
+                            static_cast<int>(std::ranges::count_if(start.shared, costs_nothing));
+  if (sequence.blocks_awaited > room) return false;
+
+  Admission admission = sequence.admission();
+  const std::size_t listed = batch.listed_tokens + admission.listed_tokens();
+  if (listed > std::max({kMaxListedTokens, batch.listed_tokens, admission.listed_tokens()})) {
+    return false;
+  }
+  batch.listed_tokens = listed;
+  admit(sequence, std::move(start), std::move(admission), batch);
+  return true;
+}
+
+// The last token is always computed, for its logits.
+Scheduler::Start Scheduler::start_from_fork_point(const Sequence& sequence) const {
+  Start start{.shared = fork_point_->blocks,
+              .tokens = sequence.prompt_length - 1,
+              .written_in_this_step = fork_point_->last_step == next_step_};
+  if (start.tokens % options_.kv_block_tokens != 0) {
+    start.copied = start.shared.back();
+    start.shared.pop_back();
+  }
+  return start;
+}
+
+Scheduler::Start Scheduler::start_from_prefix_cache(const Sequence& sequence) const {
+  const OpenJob& job = *sequence.job;
+  const int reusable = job.unscored > 0 ? job.next_to_score() : sequence.length() - 1;
+  Start start;
+  while (options_.prefix_caching && start.tokens + options_.kv_block_tokens <= reusable) {
+    const std::optional<BlockId> hit = blocks_.find(content_of(sequence, start.shared));
+    if (!hit) break;
+    start.shared.push_back(*hit);
+    start.tokens += options_.kv_block_tokens;
+    start.written_in_this_step |= blocks_.written_in(*hit) == next_step_;
+  }
+  return start;
+}
+
+void Scheduler::admit(Sequence& sequence, Start start, Admission admission, Batch& batch) {
+  Forward& step = batch.forward;
+  running_.splice(running_.end(), waiting_, waiting_.begin());
+  sequence.state = State::kRunning;
+  sequence.blocks_awaited = 0;
+  sequence.announced_blocks = 0;
+  const int shared = sequence.published_blocks = static_cast<int>(start.shared.size());
+  for (const BlockId block : start.shared) blocks_.share(block);
+  sequence.lease = {slots_.take(), std::move(start.shared), step.id};
+  reserve_blocks(sequence);
+  admission.slot = *sequence.lease.slot;
+  step.admissions.push_back(std::move(admission));
+
+  const std::vector<BlockId>& blocks = sequence.lease.blocks;
+  if (start.copied) {
+    step.copies.push_back({*start.copied, blocks[shared]});
+    fork_point_->last_step = step.id;
+  }
+  for (int i = shared; i < std::ssize(sequence.host_blocks); ++i) {
+    step.swap_ins.push_back({sequence.host_blocks[i], blocks[i]});
+  }
+  const bool filled_by_copies = start.copied || shared < std::ssize(sequence.host_blocks);
+  free_host_blocks(sequence);
+  sequence.cached_tokens = std::max(sequence.cached_tokens, start.tokens);
+
+  OpenJob& job = *sequence.job;
+  if (!job.cached_prompt_tokens) {
+    job.cached_prompt_tokens = start.tokens;
+    if (options_.prefix_caching && !job.scores) {
+      counted_.prefix_query_tokens += sequence.prompt_length;
+      counted_.prefix_hit_tokens += start.tokens;
+    }
+  }
+  if (!is_next_in_queue(&job)) drop_fork_point();
+
+  if (filled_by_copies || start.written_in_this_step) {
+    // It runs from the next step on, where it must not crowd out those admitted after it.
+    batch.token_budget -= std::min(sequence.length() - sequence.cached_tokens, batch.token_budget);
+  } else {
     add_span(sequence, batch);
   }
 }
 
-void Scheduler::add_span(Sequence& sequence, Batch& batch) {
-  Lease& lease = *sequence.lease;
-  Span span{.slot = lease.slot, .position = lease.cached_tokens};
-  if (sequence.unconfirmed == 0) {
-    const auto first = sequence.tokens.begin() + span.position;
-    const int count = std::min(sequence.length() - span.position, batch.token_budget);
-    span.tokens.assign(first, first + count);
-  }
-  lease.cached_tokens += span.size();
-  lease.last_step = batch.forward.id;
-
-  const int blocks = blocks_for(lease.cached_tokens);
-  span.new_blocks.assign(lease.blocks.begin() + lease.announced_blocks,
-                         lease.blocks.begin() + blocks);
-  lease.announced_blocks = blocks;
-
-  span.sample = lease.cached_tokens == sequence.length();
-  if (span.sample) {
-    ++sequence.unconfirmed;
-    batch.samplers.push_back(sequence.id);
-  }
-  batch.token_budget -= span.size();
-  batch.forward.spans.push_back(std::move(span));
-}
-
-int Scheduler::blocks_for(int tokens) const {
-  return (tokens + options_.kv_block_tokens - 1) / options_.kv_block_tokens;
-}
-
 // Covers the whole sequence, so that a prefill never runs out of blocks half-way.
 bool Scheduler::reserve_blocks(Sequence& sequence) {
-  std::vector<BlockId>& blocks = sequence.lease->blocks;
+  std::vector<BlockId>& blocks = sequence.lease.blocks;
   const int missing = blocks_for(sequence.length()) - static_cast<int>(blocks.size());
   if (missing > blocks_.available()) return false;
   for (int i = 0; i < missing; ++i) blocks.push_back(blocks_.take());
   return true;
 }
 
-bool Scheduler::blocks_return_soon() const {
+// Returns whether it gave anything up.
+bool Scheduler::make_room_for(const Sequence& sequence, Batch& batch) {
+  if (blocks_return_soon(batch)) return false;
+  if (fork_point_) {
+    drop_fork_point();
+  } else if (&sequence != &running_.back()) {
+    preempt(running_.back(), batch);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool Scheduler::blocks_return_soon(Batch& batch) const {
   const auto ends_a_lease = [](const StepInFlight& step) { return !step.ended_leases.empty(); };
-  return std::ranges::any_of(in_flight_, ends_a_lease) ||
-         std::ranges::any_of(running_, &Sequence::fully_scheduled);
+  if (std::ranges::any_of(in_flight_, ends_a_lease)) return true;
+  if (!batch.a_sequence_is_finishing) {
+    batch.a_sequence_is_finishing = std::ranges::any_of(running_, &Sequence::fully_scheduled);
+  }
+  return *batch.a_sequence_is_finishing;
 }
 
-void Scheduler::preempt_youngest() {
-  Sequence& victim = *running_.back();
-  end_lease(victim);
-  waiting_.push_front(&victim);
-  ++preemptions_;
+void Scheduler::preempt(Sequence& victim, Batch& batch) {
+  publish_full_blocks(victim);
+  const int written = blocks_for(victim.cached_tokens);
+  if (written > 0 && written <= host_blocks_.available()) {
+    for (int i = 0; i < written; ++i) {
+      victim.host_blocks.push_back(host_blocks_.take());
+      batch.forward.swap_outs.push_back({victim.lease.blocks[i], victim.host_blocks[i]});
+    }
+    victim.lease.last_step = batch.forward.id;
+    ++counted_.swapped;
+    ++counted_.swaps;
+  } else {
+    victim.cached_tokens = 0;
+  }
+  ++counted_.preemptions;
+  end_lease(std::exchange(victim.lease, {}));
+  victim.state = State::kWaiting;
+  waiting_.splice(waiting_.begin(), running_, place_of(victim));
 }
 
-void Scheduler::end_lease(Sequence& sequence) {
-  std::erase(running_, &sequence);
-  Lease lease = *std::exchange(sequence.lease, std::nullopt);
+// At once, since only the copies of a later step can touch them next.
+void Scheduler::free_host_blocks(Sequence& sequence) {
+  if (sequence.host_blocks.empty()) return;
+  for (const BlockId block : std::exchange(sequence.host_blocks, {})) host_blocks_.put_back(block);
+  --counted_.swapped;
+}
+
+// The sequence goes on writing in the last of these blocks, but only past what a fork reads.
+void Scheduler::set_fork_point(const Sequence& sequence) {
+  if (fork_point_ || !is_next_in_queue(sequence.job)) return;
+  const auto first = sequence.lease.blocks.begin();
+  fork_point_ = {.blocks = {first, first + blocks_for(sequence.prompt_length - 1)},
+                 .last_step = next_step_};
+  for (const BlockId block : fork_point_->blocks) blocks_.share(block);
+}
+
+void Scheduler::drop_fork_point() {
+  if (fork_point_) end_lease(*std::exchange(fork_point_, std::nullopt));
+}
+
+bool Scheduler::is_next_in_queue(const OpenJob* job) const {
+  return !waiting_.empty() && waiting_.front().job == job;
+}
+
+void Scheduler::publish_full_blocks(Sequence& sequence) {
+  if (!options_.prefix_caching) return;
+  const int known = std::min(sequence.cached_tokens, sequence.confirmed_length());
+  const std::span<const BlockId> blocks = sequence.lease.blocks;
+  for (int& i = sequence.published_blocks; (i + 1) * options_.kv_block_tokens <= known; ++i) {
+    blocks_.publish(blocks[i], content_of(sequence, blocks.first(i)), sequence.lease.last_step);
+  }
+}
+
+// Of the block that follows `before`.
+BlockPool::Content Scheduler::content_of(const Sequence& sequence,
+                                         std::span<const BlockId> before) const {
+  const int begin = static_cast<int>(before.size()) * options_.kv_block_tokens;
+  return {.after = before.empty() ? std::nullopt : std::optional(before.back()),
+          .tokens = sequence.tokens(begin, begin + options_.kv_block_tokens),
+          .salt = sequence.job->asked.cache_salt};
+}
+
+int Scheduler::blocks_for(int tokens) const {
+  return (tokens + options_.kv_block_tokens - 1) / options_.kv_block_tokens;
+}
+
+void Scheduler::take_scores(const StepInFlight& step, std::vector<SampledToken> scores) {
+  auto next = std::make_move_iterator(scores.begin());
+  for (const auto& [id, tokens] : step.scored) {
+    if (const auto found = jobs_.find(id); found != jobs_.end()) {
+      std::vector<SampledToken>& all = *found->second.scores;
+      all.insert(all.end(), next, next + tokens);
+    }
+    next += tokens;
+  }
+}
+
+void Scheduler::end(Sequence& sequence) {
+  OpenJob& job = *sequence.job;
+  const bool was_next_in_queue = is_next_in_queue(&job);
+  const bool ran = std::exchange(sequence.state, State::kEnded) == State::kRunning;
+  if (ran) {
+    publish_full_blocks(sequence);
+    end_lease(std::move(sequence.lease));
+  }
+  free_host_blocks(sequence);
+
+  Sequences& list = ran ? running_ : waiting_;
+  const auto place = *std::exchange(job.choices[sequence.choice], std::nullopt);
+  if (in_flight_.empty()) {
+    list.erase(place);
+  } else {
+    // A step in flight may still point to it.
+    Sequences& ended = in_flight_.back().ended_sequences;
+    ended.splice(ended.end(), list, place);
+  }
+  if (was_next_in_queue && !is_next_in_queue(&job)) drop_fork_point();
+  if (--job.open_choices == 0) jobs_.erase(JobId{job.asked.id});
+}
+
+void Scheduler::end_lease(Lease lease) {
   const auto last_use = std::ranges::find(in_flight_, lease.last_step, &StepInFlight::id);
   if (last_use == in_flight_.end()) {
     release(lease);
@@ -192,8 +442,8 @@ void Scheduler::end_lease(Sequence& sequence) {
 }
 
 void Scheduler::release(const Lease& lease) {
-  slots_.put_back(lease.slot);
-  for (const BlockId block : lease.blocks) blocks_.put_back(block);
+  if (lease.slot) slots_.put_back(*lease.slot);
+  blocks_.release(lease.blocks);
 }
 
 }  // namespace weft

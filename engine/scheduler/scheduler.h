@@ -1,5 +1,5 @@
-// Decides what each step runs: continuous batching and chunked prefill over a paged KV cache. A
-// state machine with no I/O, threads or device.
+// Decides what each step runs: continuous batching and chunked prefill over a paged KV cache, with
+// shared prefixes and preemption. A state machine with no I/O, threads or device.
 #pragma once
 
 #include <cstdint>
@@ -8,18 +8,20 @@
 #include <unordered_map>
 #include <vector>
 
+#include "weft/engine/scheduler/block_pool.h"
 #include "weft/engine/scheduler/free_list.h"
 #include "weft/engine/scheduler/job.h"
+#include "weft/engine/scheduler/sequence.h"
 
 namespace weft {
 
-// Age is the only priority: jobs start in order of arrival, and only a younger job is preempted
+// Age is the only priority: choices start in order of arrival, and only a younger one is preempted
 // for an older one. The oldest can therefore always go on, and so none starves.
 class Scheduler {
  public:
-  explicit Scheduler(const SchedulerOptions& options);
+  explicit Scheduler(const SchedulerOptions& options, TokenDigest digest = digest_of);
 
-  // Throws std::invalid_argument for a job that could never produce a token.
+  // Throws std::invalid_argument for a job that could never run.
   void add(Job job);
   // The job gets no more output. Does nothing if it has finished.
   void cancel(JobId id);
@@ -28,67 +30,87 @@ class Scheduler {
 
   // The next step, or nothing if there is no work until another call changes the state.
   std::optional<Forward> schedule();
-  // Takes the result of the oldest step in flight, and returns the tokens that are still wanted.
+  // Takes the result of the oldest step in flight, and returns the outputs that are still wanted.
   std::vector<JobOutput> complete(StepResult result);
 
   SchedulerStats stats() const;
 
  private:
-  // What a running sequence holds on the ranks.
-  struct Lease {
-    int slot = 0;
-    std::vector<BlockId> blocks{};
-    int announced_blocks = 0;  // How many of them the ranks have been told of.
-    int cached_tokens = 0;     // Once the steps in flight have run.
-    StepId last_step = 0;
-  };
-
-  struct Sequence {
-    JobId id = 0;
-    std::vector<TokenId> tokens{};  // The prompt and the confirmed output.
-    int unconfirmed = 0;            // Tokens that steps in flight will add.
-    int max_length = 0;
-    SamplingParams sampling{};
-    std::vector<TokenId> stop_tokens{};  // Sorted.
-    std::optional<Lease> lease{};        // While it runs.
-
-    int length() const { return static_cast<int>(tokens.size()) + unconfirmed; }
-    bool fully_scheduled() const { return length() == max_length; }
+  struct ScoredRun {
+    JobId job = 0;
+    int tokens = 0;
   };
 
   struct StepInFlight {
     StepId id = 0;
-    std::vector<JobId> samplers{};
-    std::vector<Lease> ended_leases{};  // Released when this step returns.
+    std::vector<Sequence*> samplers{};
+    std::vector<ScoredRun> scored{};
+    // Both are let go when this step returns.
+    std::vector<Lease> ended_leases{};
+    Sequences ended_sequences;
   };
 
+  // The step in the making, which is also the last of in_flight_.
   struct Batch {
     Forward forward{};
-    std::vector<JobId> samplers{};
     int token_budget = 0;
+    std::size_t listed_tokens = 0;
+    bool short_of_blocks = false;
+    std::optional<bool> a_sequence_is_finishing{};  // Looked up once, if at all.
+  };
+
+  // Where a waiting sequence's first tokens can come from.
+  struct Start {
+    std::vector<BlockId> shared{};
+    int tokens = 0;
+    std::optional<BlockId> copied{};  // Follows the shared blocks, and is partly filled.
+    bool written_in_this_step = false;
   };
 
   void continue_running(Batch& batch);
-  void admit_waiting(Batch& batch);
   void add_span(Sequence& sequence, Batch& batch);
+  void ask_for_scores(OpenJob& job, const Span& span, Batch& batch);
 
-  int blocks_for(int tokens) const;
+  void admit_waiting(Batch& batch);
+  bool try_to_admit(Sequence& sequence, Batch& batch);
+  Start start_from_fork_point(const Sequence& sequence) const;
+  Start start_from_prefix_cache(const Sequence& sequence) const;
+  void admit(Sequence& sequence, Start start, Admission admission, Batch& batch);
+
   bool reserve_blocks(Sequence& sequence);
-  bool blocks_return_soon() const;
-  void preempt_youngest();
-  void end_lease(Sequence& sequence);
+  bool make_room_for(const Sequence& sequence, Batch& batch);
+  bool blocks_return_soon(Batch& batch) const;
+  void preempt(Sequence& victim, Batch& batch);
+  void free_host_blocks(Sequence& sequence);
+
+  void set_fork_point(const Sequence& sequence);
+  void drop_fork_point();
+  bool is_next_in_queue(const OpenJob* job) const;
+
+  void publish_full_blocks(Sequence& sequence);
+  BlockPool::Content content_of(const Sequence& sequence, std::span<const BlockId> before) const;
+  int blocks_for(int tokens) const;
+
+  void take_scores(const StepInFlight& step, std::vector<SampledToken> scores);
+  void end(Sequence& sequence);
+  void end_lease(Lease lease);
   void release(const Lease& lease);
 
   SchedulerOptions options_;
   FreeList slots_;
-  FreeList blocks_;
-  std::unordered_map<JobId, Sequence> sequences_;
+  BlockPool blocks_;
+  FreeList host_blocks_;
+  std::unordered_map<JobId, OpenJob> jobs_;
+  // Keeps the sequences close together: a step's time is mostly that of fetching them.
+  std::pmr::unsynchronized_pool_resource sequence_memory_;
   // Both oldest first. Every running sequence is older than every waiting one.
-  std::vector<Sequence*> running_;
-  std::deque<Sequence*> waiting_;
+  Sequences running_{&sequence_memory_};
+  Sequences waiting_{&sequence_memory_};
+  // The computed prompt of the job that is next in the queue, kept for its other choices.
+  std::optional<Lease> fork_point_;
   std::deque<StepInFlight> in_flight_;
   StepId next_step_ = 1;
-  std::int64_t preemptions_ = 0;
+  SchedulerStats counted_;  // The fields that do not follow from the above.
 };
 
 }  // namespace weft

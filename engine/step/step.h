@@ -41,6 +41,9 @@ struct SamplingParams {
   float repetition_penalty = 1;  // Above 0. For a token that is in the prompt or the output.
   std::vector<TokenBias> logit_bias{};  // Finite, and each token at most once.
 
+  bool has_penalties() const {
+    return presence_penalty != 0 || frequency_penalty != 0 || repetition_penalty != 1;
+  }
   bool operator==(const SamplingParams&) const = default;
 };
 
@@ -48,11 +51,23 @@ struct SamplingParams {
 struct Admission {
   int slot = 0;
   SamplingParams sampling{};
+  // The tokens so far, if a penalty counts them. The slot adds those that it samples.
+  std::vector<TokenId> prompt{};
+  std::vector<TokenId> output{};
+  std::vector<TokenId> stop_tokens{};  // Not sampled while the sequence is shorter than min_length.
+  int min_length = 0;
 
+  std::size_t listed_tokens() const {
+    return sampling.logit_bias.size() + prompt.size() + output.size() + stop_tokens.size();
+  }
   bool operator==(const Admission&) const = default;
 };
 
-// The next tokens of one sequence. A step has at most one span per slot.
+// What the admissions of a step list in all, unless one of them lists it alone.
+inline constexpr std::size_t kMaxListedTokens = 1 << 17;
+
+// The next tokens of one sequence. A step has at most one span per slot. Spans may share blocks
+// that earlier steps have filled.
 struct Span {
   int slot = 0;
   int position = 0;  // Of the first token; the cache holds all earlier ones.
@@ -65,11 +80,33 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 
+// Asks how likely some known tokens were, by the logits of rows of the slot's span.
+struct Scoring {
+  int slot = 0;
+  int position = 0;                  // Of the first of those rows.
+  std::vector<TokenId> following{};  // For each row, the token after it.
+  int top_logprobs = 0;
+
+  bool operator==(const Scoring&) const = default;
+};
+
+struct BlockCopy {
+  BlockId from = 0;
+  BlockId to = 0;
+
+  bool operator==(const BlockCopy&) const = default;
+};
+
 // The first half of a step: everything up to the logits.
 struct Forward {
   StepId id = 0;
   std::vector<Admission> admissions{};
-  std::vector<Span> spans{};  // At least one.
+  std::vector<Span> spans{};
+  std::vector<Scoring> scorings{};
+  // Made after the spans have run, and all at once: no block that one writes is part of another.
+  std::vector<BlockCopy> copies{};
+  std::vector<BlockCopy> swap_outs{};  // To blocks of the host.
+  std::vector<BlockCopy> swap_ins{};   // From them.
 
   bool operator==(const Forward&) const = default;
 };
@@ -109,6 +146,7 @@ struct StepResult {
   StepId id = 0;
   std::vector<SampledToken> tokens{};  // One per sampling span, in the spans' order.
   Execution execution{};
+  std::vector<SampledToken> scores{};  // One per token of the scorings, in their order.
 
   bool operator==(const StepResult&) const = default;
 };

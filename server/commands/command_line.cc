@@ -18,6 +18,7 @@ constexpr int kMaxRanks = 256;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxSeqs = 1 << 16;
 constexpr int kMaxStepTokens = 1 << 20;
+constexpr double kMaxSwapGib = 1 << 16;
 constexpr double kMaxTimeoutSeconds = 1e6;
 
 void add_device_flags(const Flags& add, PlacementOptions& placement) {
@@ -91,6 +92,8 @@ void add_capacity_flags(const Flags& add, ServeOptions& options) {
             "Each rank's KV cache, such as 8G [default: what is left on a GPU, 4G on the CPU]")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
       ->transform(refuse_negative);
+  add.number("--swap-space", options.kv_budget.swap_gib, 0, kMaxSwapGib,
+             "GiB of host memory for each rank, to keep preempted requests; 0 recomputes them");
 }
 
 void add_request_flags(const Flags& add, ServeOptions& options) {

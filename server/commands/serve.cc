@@ -71,8 +71,9 @@ class Server {
   void start_replica(const ServeOptions& options) {
     const ExecutorOptions& executor = plan_.executor;
     const LoadReport loaded = group_.load(executor, options.kv_budget);
-    const std::int64_t pool_tokens = std::int64_t{loaded.kv_blocks} * kKvBlockTokens;
-    spdlog::info("loaded in {}; the KV cache holds {} tokens", loaded.dtype, pool_tokens);
+    const std::int64_t pool_tokens = std::int64_t{loaded.kv.blocks} * kKvBlockTokens;
+    spdlog::info("loaded in {}; the KV cache holds {} tokens and the swap space {}", loaded.dtype,
+                 pool_tokens, std::int64_t{loaded.kv.swap_blocks} * kKvBlockTokens);
 
     const int length =
         length_within_pool(executor.max_model_len, options.max_model_len.has_value(), pool_tokens);
@@ -88,11 +89,12 @@ class Server {
                      SchedulerOptions{.max_model_len = length,
                                       .max_num_seqs = executor.max_num_seqs,
                                       .max_num_batched_tokens = executor.max_num_batched_tokens,
-                                      .kv_blocks = loaded.kv_blocks,
+                                      .kv_blocks = loaded.kv.blocks,
                                       .kv_block_tokens = kKvBlockTokens,
+                                      .swap_blocks = loaded.kv.swap_blocks,
                                       .prefix_caching = options.prefix_caching},
                      tactics);
-    group_.start(loaded.kv_blocks, tactics, [this](int rank, StepResult result) {
+    group_.start(loaded.kv, tactics, [this](int rank, StepResult result) {
       replica_->receive(rank, std::move(result));
     });
   }

@@ -227,16 +227,19 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
     coordinator_->send(group.rank, command);
   }
 
-  LoadReport report{.kv_blocks = std::numeric_limits<int>::max(),
-                    .hardware = {group.size, hellos.front().sm_count()}};
+  constexpr int kAny = std::numeric_limits<int>::max();
+  LoadReport report{.kv = {kAny, kAny}, .hardware = {group.size, hellos.front().sm_count()}};
   std::vector<wire::PeerState> peers;
   for (int rank = 0; rank < coordinator_->size(); ++rank) {
     const wire::Loaded loaded = coordinator_->await(rank, wire::Report::kLoaded).loaded();
     report.dtype = loaded.dtype();
-    report.kv_blocks = std::min(report.kv_blocks, loaded.kv_blocks_that_fit());
+    const KvCapacity fits = from_wire(loaded.kv_capacity());
+    report.kv.blocks = std::min(report.kv.blocks, fits.blocks);
+    report.kv.swap_blocks = std::min(report.kv.swap_blocks, fits.swap_blocks);
     report.hardware.sm_count = std::min(report.hardware.sm_count, hellos[rank].sm_count());
     if (loaded.has_peers()) peers.push_back(loaded.peers());
   }
+  if (report.kv.blocks == options.most_kv_blocks()) report.kv.swap_blocks = 0;
   if (modelled) return report;
 
   if (!peers.empty()) {
@@ -293,10 +296,10 @@ GroupTrialResult WorkerGroup::measure(const Trial& trial) {
   return all;
 }
 
-void WorkerGroup::start(int kv_blocks, const Tactics& tactics, ResultHandler on_result) {
+void WorkerGroup::start(KvCapacity capacity, const Tactics& tactics, ResultHandler on_result) {
   coordinator_->set_result_handler(std::move(on_result));
   wire::Command command;
-  command.mutable_start()->set_kv_blocks(kv_blocks);
+  *command.mutable_start()->mutable_kv_capacity() = to_wire(capacity);
   *command.mutable_start()->mutable_tactics() = to_wire(tactics);
   coordinator_->broadcast(command);
   for (int rank = 0; rank < coordinator_->size(); ++rank) {

@@ -43,7 +43,7 @@ class GroupEnded : public std::runtime_error {
 
 struct LoadReport {
   std::string dtype;
-  int kv_blocks = 0;  // That fit on every rank.
+  KvCapacity kv{};  // What fits on every rank, without a swap space that could never be used.
   Hardware hardware{};
 };
 
@@ -81,7 +81,7 @@ class WorkerGroup final : public Ranks {
   LoadReport load(const ExecutorOptions& options, KvBudget budget,
                   std::optional<ModelledLink> modelled = {});
   GroupTrialResult measure(const Trial& trial);
-  void start(int kv_blocks, const Tactics& tactics, ResultHandler on_result);
+  void start(KvCapacity capacity, const Tactics& tactics, ResultHandler on_result);
   [[noreturn]] void wait();
 
   // From any thread.

@@ -107,14 +107,27 @@ wire::KvBudget to_wire(const KvBudget& budget) {
   message.set_gpu_memory_utilization(budget.gpu_memory_utilization);
   message.set_ranks_on_device(budget.ranks_on_device);
   if (budget.bytes) message.set_bytes(*budget.bytes);
+  message.set_swap_gib(budget.swap_gib);
   return message;
 }
 
 KvBudget from_wire(const wire::KvBudget& message) {
   KvBudget budget{.gpu_memory_utilization = message.gpu_memory_utilization(),
-                  .ranks_on_device = message.ranks_on_device()};
+                  .ranks_on_device = message.ranks_on_device(),
+                  .swap_gib = message.swap_gib()};
   if (message.has_bytes()) budget.bytes = message.bytes();
   return budget;
+}
+
+wire::KvCapacity to_wire(const KvCapacity& capacity) {
+  wire::KvCapacity message;
+  message.set_blocks(capacity.blocks);
+  message.set_swap_blocks(capacity.swap_blocks);
+  return message;
+}
+
+KvCapacity from_wire(const wire::KvCapacity& message) {
+  return {message.blocks(), message.swap_blocks()};
 }
 
 wire::Tactics to_wire(const Tactics& tactics) {

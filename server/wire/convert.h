@@ -12,6 +12,7 @@ namespace weft {
 wire::GroupOptions to_wire(const GroupOptions& options);
 wire::ExecutorOptions to_wire(const ExecutorOptions& options);
 wire::KvBudget to_wire(const KvBudget& budget);
+wire::KvCapacity to_wire(const KvCapacity& capacity);
 wire::Tactics to_wire(const Tactics& tactics);
 wire::Trial to_wire(const Trial& trial);
 wire::TrialResult to_wire(const TrialResult& result);
@@ -19,6 +20,7 @@ wire::TrialResult to_wire(const TrialResult& result);
 GroupOptions from_wire(const wire::GroupOptions& message);
 ExecutorOptions from_wire(const wire::ExecutorOptions& message);
 KvBudget from_wire(const wire::KvBudget& message);
+KvCapacity from_wire(const wire::KvCapacity& message);
 Tactics from_wire(const wire::Tactics& message);
 Trial from_wire(const wire::Trial& message);
 TrialResult from_wire(const wire::TrialResult& message);

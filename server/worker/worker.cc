@@ -103,7 +103,8 @@ class Worker {
     } else if (command.has_trial() && executor_) {
       *report.mutable_trial_result() = to_wire(executor_->measure(from_wire(command.trial())));
     } else if (command.has_start() && executor_) {
-      executor_->start(command.start().kv_blocks(), from_wire(command.start().tactics()));
+      executor_->start(from_wire(command.start().kv_capacity()),
+                       from_wire(command.start().tactics()));
       report.mutable_started();
     } else {
       throw std::runtime_error("a command came out of turn");
@@ -116,7 +117,7 @@ class Worker {
     executor_.emplace(*device_, *group_, from_wire(command.executor()));
     wire::Loaded loaded;
     loaded.set_dtype(std::string(name_of(executor_->dtype())));
-    loaded.set_kv_blocks_that_fit(executor_->kv_blocks_that_fit(from_wire(command.kv_budget())));
+    *loaded.mutable_kv_capacity() = to_wire(executor_->kv_capacity(from_wire(command.kv_budget())));
     if (executor_->peers()) {
       *loaded.mutable_peers() =
           try_peers([](PeerGroup& peers, auto& state) { state.set_handle(peers.handle()); });

@@ -55,10 +55,14 @@ def assert_float32_agrees(server, checkpoint):
 
 
 def assert_within_twice_bfloat16_error(server, checkpoint, variant):
-    """The largest error finds a wrong row or column, and the mean one a small, general fault."""
     error = score_answers(server, checkpoint) - checkpoint.logprobs(variant)
+    assert_error_is_small(error, checkpoint.bfloat16_error[variant])
+
+
+def assert_error_is_small(error, bfloat16_error):
+    """The largest error finds a wrong row or column, and the mean one a small, general fault."""
     measured = {"max": np.abs(error).max(), "rms": np.sqrt(np.square(error).mean())}
-    ratios = {kind: measured[kind] / checkpoint.bfloat16_error[variant][kind] for kind in measured}
+    ratios = {kind: measured[kind] / bfloat16_error[kind] for kind in measured}
     summary = ", ".join(f"{kind} {ratio:.2f}" for kind, ratio in ratios.items())
     print(f"logit error as a multiple of the bfloat16 reference's: {summary}")
     assert all(ratio <= 2 for ratio in ratios.values()), f"logit error too large: {summary}"

@@ -62,7 +62,9 @@ def test_preempted_requests_give_the_same_answers(cramped_server):
 def test_prompts_that_nearly_fill_the_pool_do_not_stick_in_the_queue(cramped_server):
     lengths = [255, 224, 225, 250, 3]
     prompts = [[7] * length for length in lengths]
+    too_long = cramped_server.submit([7] * 256, max_tokens=1)
     answers = cramped_server.generate_together(prompts, max_tokens=1)
+    assert too_long.exception().code() == grpc.StatusCode.INVALID_ARGUMENT
     assert [answer.usage.prompt_tokens for answer in answers] == lengths
 
 
@@ -72,7 +74,11 @@ def test_cancelling_stops_work_and_frees_every_block(long_server, shared_llama):
     next(decoding)
     # The long prompts are caught in prefill, and the rest in the queue behind them.
     calls = [decoding, *(long_server.submit([2] * 4000, ignore_eos=True) for _ in range(3))]
-    calls += [long_server.submit([3], ignore_eos=True) for _ in range(500)]
+    for _ in range(250):
+        calls += [
+            long_server.submit([3], ignore_eos=True),
+            long_server.stream([3], ignore_eos=True),
+        ]
     wait_until(lambda: long_server.replica().waiting_requests >= 500, "the queue to fill")
     assert long_server.replica().kv_blocks_in_use > 0
     for call in reversed(calls):

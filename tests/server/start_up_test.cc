@@ -22,10 +22,10 @@ ServeOptions with_config(const char* text) {
 }
 
 TEST(CommandLine, ServeFlagsReachTheirOptions) {
-  const auto options =
-      parse<ServeOptions>({"serve", "--gpus", "1,1", "m", "--dtype=float16", "--quantization",
-                           "int8", "--overlap", "split", "--overlap-split-ratio", "0.4",
-                           "--kv-cache-memory-bytes", "2G", "--enforce-eager"});
+  const auto options = parse<ServeOptions>(
+      {"serve", "--gpus", "1,1", "m", "--dtype=float16", "--quantization", "int8", "--overlap",
+       "split", "--overlap-split-ratio", "0.4", "--kv-cache-memory-bytes", "2G", "--enforce-eager",
+       "--swap-space", "0.5", "--no-enable-prefix-caching"});
   EXPECT_EQ(options.model.name, "m");
   EXPECT_THAT(options.placement.gpus, ElementsAre(1, 1));
   EXPECT_EQ(options.executor.dtype, DType::kF16);
@@ -34,6 +34,8 @@ TEST(CommandLine, ServeFlagsReachTheirOptions) {
   EXPECT_EQ(options.executor.overlap.split_ratio, 0.4);
   EXPECT_EQ(options.executor.graphs, false);
   EXPECT_EQ(options.kv_budget.bytes, 2ULL << 30);
+  EXPECT_EQ(options.kv_budget.swap_gib, 0.5);
+  EXPECT_FALSE(options.prefix_caching);
   EXPECT_FALSE(options.max_model_len);
 }
 
@@ -107,6 +109,7 @@ TEST(ConfigFile, NamesTheLineThatItRefuses) {
       {"tp: 0", "yaml:1: --tensor-parallel-size"},
       {"gpu-memory-utilization: nan", "yaml:1: --gpu-memory-utilization"},
       {"kv-cache-memory-bytes: -1", "-1 is negative"},
+      {"swap-space: -1", "yaml:1: --swap-space"},
       {"tp: 1\ntp: 2", "yaml:2: tp is set twice"},
       {"tensor_parallel_size: 1\r\ntp: 2", "yaml:2: tp is set twice"},
       {"served_model_name: [a, b]", "yaml:1: served-model-name takes one value"},

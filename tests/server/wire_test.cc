@@ -24,8 +24,8 @@ auto members(const ExecutorOptions& options) {
 }
 
 auto members(const KvBudget& budget) {
-  const auto& [utilization, ranks, bytes] = budget;
-  return std::tuple(utilization, ranks, bytes);
+  const auto& [utilization, ranks, bytes, swap] = budget;
+  return std::tuple(utilization, ranks, bytes, swap);
 }
 
 auto members(const GroupOptions& options) {
@@ -39,13 +39,19 @@ bool survives(const T& options) {
 }
 
 TEST(Wire, StepsAndResultsSurviveTheTrip) {
+  const SamplingParams sampling{0.5F, 7, 0.25F, ~0ULL, 2, 0.1F, -1, 2, 1.5F, {{4, -9}, {0, 3}}};
   const Forward forward{1ULL << 40,
-                        {{3, {0.5F, 7, 0.25F, ~0ULL, 2}}},
-                        {{3, 64, {5, 6}, {8, 9}, false}, {1, 9, {}, {}, true}}};
+                        {{3, sampling, {1, 2}, {3}, {4, 5}, 6}, {}},
+                        {{3, 64, {5, 6}, {8, 9}, false}, {1, 9, {}, {}, true}},
+                        {{3, 65, {7}, 2}},
+                        {{1, 2}, {1, 3}},
+                        {{4, 0}},
+                        {{5, 6}}};
   const Sample sample{7, {{2, {0xFFFFFFFF, 1}}}};
   const StepResult result{9,
                           {{1, {4, -0.5F}, {{4, -0.5F}, {2, -3}}}, {0, {6, -1}}},
-                          {Schedule::kInterleave, 4, true, Reduce::kScatter}};
+                          {Schedule::kInterleave, 4, true, Reduce::kScatter},
+                          {{3, {7, -2}, {{1, -0.25F}}}}};
   EXPECT_EQ(round_trip(forward), forward);
   EXPECT_EQ(round_trip(sample), sample);
   EXPECT_EQ(round_trip(result), result);
@@ -63,7 +69,8 @@ TEST(Wire, OptionsSurviveTheTripAndZeroIsNotUnset) {
       "/not/utf-8/\xff", LoadFormat::kDummy, DType::kF32, Quantization::kInt8, 1, 2, 3, 4, false,
       OverlapOptions{Schedule::kOff, Reduce::kNccl, 5, 0.3, 0, 6, 7}}));
   EXPECT_TRUE(survives(KvBudget{}));
-  EXPECT_TRUE(survives(KvBudget{0.5, 2, 1ULL << 36}));
+  EXPECT_TRUE(survives(KvBudget{0.5, 2, 1ULL << 36, 0.25}));
+  EXPECT_EQ(round_trip(KvCapacity{3, 4}), (KvCapacity{3, 4}));
   EXPECT_TRUE(survives(GroupOptions{std::string("\0\xff", 2), 1, 2, 3, 4e9}));
 }
 

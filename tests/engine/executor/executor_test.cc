@@ -4,6 +4,7 @@
 #include "weft/engine/executor/executor.h"
 
 #include "weft/engine/backend/cpu/cpu_device.h"
+#include "weft/engine/executor/kv_pool.h"
 #include "weft/engine/overlap/tuner.h"
 #include "weft/tests/support/errors.h"
 #include "weft/tests/support/exchange.h"
@@ -16,6 +17,7 @@ namespace {
 
 constexpr int kVocab = 101;
 constexpr int kBlocks = 8;
+constexpr int kSwapBlocks = 2;
 
 struct Step {
   Forward forward;
@@ -28,18 +30,31 @@ std::vector<TokenId> prompt(int begin, int end) {
   return tokens;
 }
 
-// Prefills that are cut, a step that samples nothing, decode beside prefill, and a reused slot.
+// Prefills that are cut and scored, a step that samples nothing, decode beside prefill, a sequence
+// that goes on from a block swapped out and in, and a reused slot.
 std::vector<Step> traffic() {
   const SamplingParams greedy{.temperature = 0, .top_logprobs = 5};
-  const SamplingParams random{.top_k = 20, .seed = 7, .top_logprobs = 2};
+  const SamplingParams random{.top_k = 20, .seed = 7, .top_logprobs = 2, .frequency_penalty = 1};
   const auto decode = [](int slot, int position) { return Span{slot, position, {}, {}, true}; };
   return {
-      {{0, {{2, greedy}}, {{2, 0, prompt(0, 21), {5}, false}}}},
-      {{1, {{0, random}}, {{2, 21, prompt(21, 40), {1}, true}, {0, 0, prompt(50, 59), {3}, true}}}},
+      {{0, {{2, greedy}}, {{2, 0, prompt(0, 21), {5}, false}}, {{2, 0, prompt(1, 22), 2}}}},
+      {{1,
+        {{0, random}},
+        {{2, 21, prompt(21, 40), {1}, true}, {0, 0, prompt(50, 59), {3}, true}},
+        {{0, 3, prompt(54, 59)}, {2, 21, prompt(22, 40), 1}},
+        {},
+        {{5, 1}}}},
       {{2, {{1, greedy}}, {{1, 0, prompt(70, 81), {0}, true}, decode(0, 9), decode(2, 40)}}},
       {{3, {}, {decode(0, 10), decode(1, 11), decode(2, 41)}}},
-      {{4, {{0, greedy}}, {decode(2, 42), {0, 0, prompt(90, 97), {3}, true}, decode(1, 12)}}},
+      {{4,
+        {{0, greedy}},
+        {decode(2, 42), {0, 0, prompt(90, 97), {3}, true}, decode(1, 12)},
+        {},
+        {},
+        {},
+        {{1, 6}}}},
       {{5, {}, {decode(1, 13), decode(0, 7), decode(2, 43)}}},
+      {{6, {{3, greedy}}, {{3, 32, prompt(32, 40), {6, 7}, true}}}},
   };
 }
 
@@ -64,7 +79,7 @@ class ExecutorTest : public testing::Test {
         peers->connect(exchange.all_gather(rank, peers->handle()));
         exchange.wait_for_all();
       }
-      executor.start(kBlocks, untuned_tactics(options.overlap, {ranks}));
+      executor.start({kBlocks, kSwapBlocks}, untuned_tactics(options.overlap, {ranks}));
       std::vector<StepResult> collected;
       for (std::size_t sent = 0; collected.size() < steps.size();) {
         if (sent == steps.size() || sent - collected.size() == kMaxStepsInFlight) {
@@ -115,6 +130,7 @@ TEST_P(Schedules, GiveTheBitsOfTheUncutStepWhateverTheStreamsDo) {
       for (std::size_t i = 0; i < steps.size(); ++i) {
         EXPECT_EQ(results[i].id, i);
         EXPECT_EQ(results[i].tokens, uncut[i].tokens) << "step " << i;
+        EXPECT_EQ(results[i].scores, uncut[i].scores) << "step " << i;
         // Three decoding rows, which a graph pads to four.
         const bool decode_only = i == 3 || i == 5;
         const bool graph = decode_only && *options.graphs;
@@ -164,6 +180,50 @@ TEST_F(ExecutorTest, AFedBackTokenActsAsIfItHadBeenSent) {
   EXPECT_EQ(run({{prefill}, {{1, {}, {{1, 32, {first}, {2}, true}}}}}, options_, 1), fed_back);
 }
 
+TEST_F(ExecutorTest, CopiedAndSwappedBlocksServeAsTheOriginalsDo) {
+  const SamplingParams greedy{.temperature = 0, .top_logprobs = 5};
+  const auto go_on = [&](StepId id, BlockId block) {
+    return Step{{id, {{0, greedy}}, {{0, 20, prompt(20, 23), {block}, true}}}};
+  };
+  const std::vector<Step> steps = {
+      {{.id = 0, .admissions = {{1}}, .spans = {{1, 0, prompt(0, 20), {4}}}, .copies = {{4, 2}}}},
+      {{.id = 1, .swap_outs = {{4, 1}}}},
+      go_on(2, 4),
+      {{.id = 3,
+        .admissions = {{1}},
+        .spans = {{1, 0, prompt(40, 60), {4}}},
+        .swap_ins = {{1, 7}}}},
+      go_on(4, 2),
+      go_on(5, 7),
+      go_on(6, 4)};
+  for (const int ranks : {1, 7}) {
+    const auto results = run(steps, options_, ranks, unruly_streams(ranks));
+    EXPECT_EQ(results[4].tokens, results[2].tokens);
+    EXPECT_EQ(results[5].tokens, results[2].tokens);
+    EXPECT_NE(results[6].tokens, results[2].tokens);
+  }
+}
+
+TEST_F(ExecutorTest, ScoresAreThoseOfSamplingAfterEachPrefix) {
+  constexpr int kTokens = 70;  // More than the head takes at once.
+  options_.max_model_len = options_.max_num_batched_tokens = kTokens;
+  std::vector<Step> steps;
+  for (int i = 0; i < kTokens; ++i) {
+    const std::vector<BlockId> blocks = {0, 1, 2};
+    steps.push_back({{steps.size(),
+                      {{0, {.seed = 5, .top_logprobs = 3}}},
+                      {{0, i, prompt(i, i + 1), blocks, true}}}});
+  }
+  std::vector<SampledToken> sampled;
+  Scoring scoring{.top_logprobs = 3};
+  for (const StepResult& result : run(steps, options_, 2)) {
+    sampled.push_back(result.tokens.at(0));
+    scoring.following.push_back(sampled.back().chosen.token);
+  }
+  const Step scored{{0, {{0}}, {{0, 0, prompt(0, kTokens), {5, 3, 4}, true}}, {scoring}}};
+  EXPECT_EQ(run({scored}, options_, 2)[0].scores, sampled);
+}
+
 TEST_F(ExecutorTest, AMaskBindsItsOwnSlotAlone) {
   Step step{{0, {{0}, {3}}, {{0, 0, prompt(0, 4), {0}, true}, {3, 0, prompt(0, 4), {1}, true}}}};
   const TokenId unmasked = run({step}, options_, 2)[0].tokens[0].chosen.token;
@@ -185,6 +245,13 @@ TEST_F(ExecutorTest, RefusesAStepThatWouldReachOutsideItsBuffers) {
   EXPECT_THAT(span_refusal({1, 0, {}, {0}}), HasSubstr("has sampled nothing"));
   EXPECT_THAT(refusal({{0, {{1}}, {{1, 0, {1}, {0}, true}}}, {0, {{1, {1}}}}}),
               HasSubstr("cover the vocabulary"));
+  EXPECT_THAT(refusal({{.admissions = {{.output = {kVocab}}}}}), HasSubstr("a token id is 101"));
+  EXPECT_THAT(refusal({{.copies = {{kBlocks, 0}}}}), HasSubstr("source of a copy is 8"));
+  EXPECT_THAT(refusal({{.swap_outs = {{0, kSwapBlocks}}}}), HasSubstr("target of a copy is 2"));
+  EXPECT_THAT(refusal({{.swap_ins = {{kSwapBlocks, 0}}}}), HasSubstr("source of a copy is 2"));
+  EXPECT_THAT(refusal({{.scorings = {{1, 0, {1}}}}}), HasSubstr("needs a span"));
+  EXPECT_THAT(refusal({{0, {{1}}, {{1, 0, {1}, {0}}}, {{1, 0, {1, 2}}}}}),
+              HasSubstr("first scored position"));
 }
 
 TEST_F(ExecutorTest, TheKvPoolFollowsTheBudgetUpToWhatTheSlotsCanUse) {
@@ -193,8 +260,15 @@ TEST_F(ExecutorTest, TheKvPoolFollowsTheBudgetUpToWhatTheSlotsCanUse) {
   const Executor executor(*device, *group, options_);
   // Keys and values, 2 layers, 2 heads, 32 tokens, 8 floats.
   constexpr std::size_t kBlockBytes = 2 * 2 * 2 * 32 * 8 * 4;
-  EXPECT_EQ(executor.kv_blocks_that_fit({.bytes = 6 * kBlockBytes - 1}), 5);
-  EXPECT_EQ(executor.kv_blocks_that_fit({}), 4 * 2);
+  const KvBudget tight{.bytes = 6 * kBlockBytes - 1, .swap_gib = 3.5 * kBlockBytes / (1 << 30)};
+  EXPECT_EQ(executor.kv_capacity(tight), (KvCapacity{5, 3}));
+  EXPECT_EQ(executor.kv_capacity({}), (KvCapacity{4 * 2, 4 * 2}));
+}
+
+TEST(SwapSpace, LeavesMostOfTheHostsMemoryAlone) {
+  const std::size_t bytes = swap_bytes_within({.swap_gib = 1 << 16}, /*ranks=*/2);
+  EXPECT_GT(bytes, 0);
+  EXPECT_LE(bytes, make_cpu_device({})->memory().total_bytes / 8);
 }
 
 }  // namespace

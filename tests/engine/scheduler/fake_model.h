@@ -1,9 +1,11 @@
-// A stand-in for the ranks that keeps tokens in a paged cache, as they keep keys and values. Its
-// next token is a hash of all that it reads back, so a wrong block or position changes the answer.
+// A stand-in for the ranks that keeps tokens in a paged cache, as they keep keys and values. Like
+// those, an entry depends on all tokens before it. Every entry that a span reads is checked, and
+// the next token is a hash of them all.
 #pragma once
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <span>
@@ -15,10 +17,17 @@ namespace weft::test {
 
 inline constexpr int kFakeVocab = 50;
 
-inline TokenId fake_next_token(std::span<const TokenId> context, std::uint64_t seed) {
-  std::uint64_t hash = seed;
-  for (const TokenId token : context) hash = (hash + token + 1) * 0x9E3779B97F4A7C15ULL;
-  return static_cast<TokenId>((hash >> 40) % kFakeVocab);
+inline std::uint64_t fake_hash(std::uint64_t hash, TokenId token) {
+  return (hash + token + 1) * 0x9E3779B97F4A7C15ULL;
+}
+
+// Not all of the vocabulary may be banned.
+inline TokenId fake_next_token(std::span<const TokenId> context, std::uint64_t seed,
+                               std::span<const TokenId> banned = {}) {
+  for (const TokenId token : context) seed = fake_hash(seed, token);
+  auto token = static_cast<TokenId>((seed >> 40) % kFakeVocab);
+  while (std::ranges::count(banned, token) > 0) token = (token + 1) % kFakeVocab;
+  return token;
 }
 
 // The next `count` tokens, with no cache and no batching.
@@ -28,56 +37,94 @@ inline std::vector<TokenId> fake_answer(std::vector<TokenId> context, std::uint6
   return {context.end() - count, context.end()};
 }
 
+// The log-probability of a prompt token, whatever it is.
+inline float fake_score(std::span<const TokenId> before) {
+  return -1.0F - static_cast<float>(fake_next_token(before, 0));
+}
+
 class FakeModel {
  public:
   FakeModel(int blocks, int block_tokens)
-      : block_tokens_(block_tokens), cache_(blocks * block_tokens, -1) {}
+      : block_tokens_(block_tokens), device_(blocks, Block(block_tokens)) {}
 
   StepResult run(const Forward& step) {
-    for (const Admission& admission : step.admissions) {
-      slots_[admission.slot] = {.sampling = admission.sampling};
-    }
+    for (const Admission& admission : step.admissions) slots_[admission.slot] = {admission};
     StepResult result{.id = step.id};
     for (const Span& span : step.spans) {
       Slot& slot = slots_.at(span.slot);
       append(span, slot);
-      if (span.sample) result.tokens.push_back(sample(span.slot, slot));
+      if (span.sample) result.tokens.push_back(sample(slot));
     }
+    for (const Scoring& scoring : step.scorings) score(scoring, result.scores);
+    for (const auto& [from, to] : step.copies) device_.at(to) = device_.at(from);
+    for (const auto& [from, to] : step.swap_outs) host_[to] = device_.at(from);
+    for (const auto& [from, to] : step.swap_ins) device_.at(to) = host_.at(from);
     return result;
   }
 
   const std::vector<BlockId>& blocks_of(int slot) const { return slots_.at(slot).blocks; }
 
  private:
+  struct Entry {
+    TokenId token = -1;
+    std::uint64_t hash = 0;  // Of the tokens up to this one.
+  };
+  using Block = std::vector<Entry>;
+
   struct Slot {
-    SamplingParams sampling{};
+    Admission admitted{};
     std::vector<BlockId> blocks{};
-    int length = 0;
+    std::vector<TokenId> context{};  // As its last span read it.
     TokenId last_token = -1;
   };
 
-  TokenId& cached(const Slot& slot, int position) {
-    return cache_.at(slot.blocks.at(position / block_tokens_) * block_tokens_ +
-                     position % block_tokens_);
+  Entry& entry(const Slot& slot, int position) {
+    return device_.at(slot.blocks.at(position / block_tokens_))[position % block_tokens_];
   }
 
   void append(const Span& span, Slot& slot) {
-    EXPECT_EQ(span.position, slot.length);
+    EXPECT_TRUE(slot.context.empty() || span.position == std::ssize(slot.context));
     slot.blocks.insert(slot.blocks.end(), span.new_blocks.begin(), span.new_blocks.end());
-    if (span.tokens.empty()) cached(slot, slot.length++) = slot.last_token;
-    for (const TokenId token : span.tokens) cached(slot, slot.length++) = token;
+    slot.context.clear();
+    std::uint64_t hash = 0;
+    for (int position = 0; position < span.position + span.size(); ++position) {
+      Entry& cached = entry(slot, position);
+      if (const int row = position - span.position; row >= 0) {
+        cached.token = span.tokens.empty() ? slot.last_token : span.tokens[row];
+        cached.hash = fake_hash(hash, cached.token);
+      }
+      hash = fake_hash(hash, cached.token);
+      if (cached.hash != hash) ADD_FAILURE() << "position " << position << " is another prefix's";
+      slot.context.push_back(cached.token);
+    }
   }
 
-  SampledToken sample(int index, Slot& slot) {
-    std::vector<TokenId> context(slot.length);
-    for (int i = 0; i < slot.length; ++i) context[i] = cached(slot, i);
-    slot.last_token = fake_next_token(context, slot.sampling.seed);
+  static SampledToken sample(Slot& slot) {
+    Admission& admitted = slot.admitted;
+    if (admitted.sampling.repetition_penalty != 1) {
+      std::vector<TokenId> counted = admitted.prompt;
+      counted.insert(counted.end(), admitted.output.begin(), admitted.output.end());
+      EXPECT_EQ(counted, slot.context);
+    }
+    if (std::ssize(slot.context) >= admitted.min_length) admitted.stop_tokens.clear();
+    slot.last_token = fake_next_token(slot.context, admitted.sampling.seed, admitted.stop_tokens);
+    admitted.output.push_back(slot.last_token);
     const TokenLogprob chosen{slot.last_token, -0.5F};
-    return {index, chosen, std::vector(slot.sampling.top_logprobs, chosen)};
+    return {admitted.slot, chosen, std::vector(admitted.sampling.top_logprobs, chosen)};
+  }
+
+  void score(const Scoring& scoring, std::vector<SampledToken>& scores) const {
+    const std::span<const TokenId> context = slots_.at(scoring.slot).context;
+    for (int length = scoring.position + 1; const TokenId token : scoring.following) {
+      ASSERT_LE(length, std::ssize(context));
+      const TokenLogprob scored{token, fake_score(context.first(length++))};
+      scores.push_back({scoring.slot, scored, std::vector(scoring.top_logprobs, scored)});
+    }
   }
 
   int block_tokens_;
-  std::vector<TokenId> cache_;
+  std::vector<Block> device_;
+  std::map<BlockId, Block> host_;
   std::map<int, Slot> slots_;
 };
 

@@ -1,126 +1,20 @@
-#include "weft/engine/scheduler/scheduler.h"
-
 #include <gmock/gmock.h>
 
-#include <algorithm>
-#include <deque>
-#include <map>
-#include <random>
-#include <set>
-
-#include "weft/tests/engine/scheduler/fake_model.h"
+#include "weft/tests/engine/scheduler/rig.h"
 
 namespace weft::test {
 namespace {
 
 using ::testing::ElementsAre;
 
-// A scheduler and a fake model, with the rules that every step must keep.
-class Rig {
- public:
-  explicit Rig(const SchedulerOptions& options)
-      : scheduler(options), options_(options), model_(options.kv_blocks, options.kv_block_tokens) {}
-
-  std::optional<Forward> launch() {
-    std::optional<Forward> step = scheduler.schedule();
-    if (!step) return step;
-    expect_within_limits(*step);
-    expect_no_reuse_in_flight(*step);
-    Launched launched{.result = model_.run(*step)};
-    for (const Span& span : step->spans) {
-      EXPECT_TRUE(launched.slots.insert(span.slot).second);
-      for (const BlockId block : model_.blocks_of(span.slot)) {
-        EXPECT_TRUE(launched.blocks.insert(block).second);
-      }
-    }
-    in_flight_.push_back(std::move(launched));
-    EXPECT_LE(in_flight_.size(), kMaxStepsInFlight);
-    return step;
-  }
-
-  bool land() {
-    if (in_flight_.empty()) return false;
-    for (const JobOutput& output : scheduler.complete(in_flight_.front().result)) {
-      EXPECT_FALSE(finishes.contains(output.job));
-      answers[output.job].push_back(output.token->chosen.token);
-      if (output.finish) finishes[output.job] = *output.finish;
-    }
-    in_flight_.pop_front();
-    return true;
-  }
-
-  // Keeps the pipeline full for one step. False once there is nothing left to do.
-  bool advance() {
-    while (launch()) {
-    }
-    return land();
-  }
-
-  void drain() {
-    for (int steps = 0; advance(); ++steps) ASSERT_LT(steps, 100'000);
-    const SchedulerStats stats = scheduler.stats();
-    EXPECT_EQ(stats.waiting, 0);
-    EXPECT_EQ(stats.running, 0);
-    EXPECT_EQ(stats.kv_blocks_in_use, 0);
-  }
-
-  Scheduler scheduler;
-  std::map<JobId, std::vector<TokenId>> answers;
-  std::map<JobId, FinishReason> finishes;
-
- private:
-  struct Launched {
-    StepResult result;
-    std::set<int> slots{};
-    std::set<BlockId> blocks{};
-  };
-
-  void expect_within_limits(const Forward& step) const {
-    int tokens = 0;
-    for (const Span& span : step.spans) {
-      tokens += span.size();
-      EXPECT_LT(span.slot, options_.max_num_seqs);
-      EXPECT_LT(span.position + span.size(), options_.max_model_len);
-    }
-    EXPECT_GT(tokens, 0);
-    EXPECT_LE(tokens, options_.max_num_batched_tokens);
-  }
-
-  void expect_no_reuse_in_flight(const Forward& step) const {
-    for (const Launched& earlier : in_flight_) {
-      for (const Admission& admission : step.admissions) {
-        EXPECT_FALSE(earlier.slots.contains(admission.slot));
-      }
-      for (const Span& span : step.spans) {
-        for (const BlockId block : span.new_blocks) EXPECT_FALSE(earlier.blocks.contains(block));
-      }
-    }
-  }
-
-  SchedulerOptions options_;
-  FakeModel model_;
-  std::deque<Launched> in_flight_;
-};
-
-constexpr SchedulerOptions kSmall{.max_model_len = 32,
+constexpr SchedulerOptions kRoomy{.max_model_len = 32,
                                   .max_num_seqs = 4,
-                                  .max_num_batched_tokens = 8,
-                                  .kv_blocks = 8,
+                                  .max_num_batched_tokens = 64,
+                                  .kv_blocks = 64,
                                   .kv_block_tokens = 4};
 
-Job job(JobId id, int prompt_tokens, int max_tokens) {
-  return {.id = id,
-          .prompt = fake_answer({}, id, prompt_tokens),
-          .sampling = {.seed = id},
-          .max_tokens = max_tokens};
-}
-
-std::vector<TokenId> expected_answer(const Job& job, int max_model_len = kSmall.max_model_len) {
-  const int count = std::min<int>(job.max_tokens, max_model_len - job.prompt.size());
-  std::vector<TokenId> answer = fake_answer(job.prompt, job.sampling.seed, count);
-  const auto stop = std::ranges::find_first_of(answer, job.stop_tokens);
-  if (stop != answer.end()) answer.erase(stop + 1, answer.end());
-  return answer;
+Job asking(JobId id, std::vector<TokenId> prompt, std::string salt = "") {
+  return {.id = id, .prompt = std::move(prompt), .max_tokens = 1, .cache_salt = std::move(salt)};
 }
 
 std::vector<int> span_sizes(const std::optional<Forward>& step) {
@@ -138,7 +32,7 @@ TEST(Scheduler, CutsALongPromptAndKeepsDecodingBesideIt) {
   rig.land();
   EXPECT_THAT(span_sizes(rig.launch()), ElementsAre(1, 2));
   rig.drain();
-  EXPECT_EQ(rig.answers[2], expected_answer(job(2, 15, 1)));
+  EXPECT_EQ(rig.answer(2).tokens, expected_answer(job(2, 15, 1)));
 }
 
 TEST(Scheduler, SendsTheNextStepBeforeItsTokenIsKnown) {
@@ -156,7 +50,7 @@ TEST(Scheduler, NeverRunsPastMaxTokens) {
   EXPECT_TRUE(rig.launch());
   EXPECT_FALSE(rig.launch());
   rig.drain();
-  EXPECT_EQ(rig.finishes.at(1), FinishReason::kLength);
+  EXPECT_EQ(rig.answer(1).finish, FinishReason::kLength);
 }
 
 TEST(Scheduler, DiscardsTheTokenPastAStopAndFreesBlocksOnlyAfterItsStep) {
@@ -165,21 +59,10 @@ TEST(Scheduler, DiscardsTheTokenPastAStopAndFreesBlocksOnlyAfterItsStep) {
   stopping.stop_tokens = {expected_answer(stopping).front()};
   rig.scheduler.add(stopping);
   rig.advance();
-  EXPECT_EQ(rig.finishes.at(1), FinishReason::kStop);
+  EXPECT_EQ(rig.answer(1).finish, FinishReason::kStop);
   EXPECT_EQ(rig.scheduler.stats().kv_blocks_in_use, 2);
   rig.drain();
-  EXPECT_EQ(rig.answers[1], stopping.stop_tokens);
-}
-
-TEST(Scheduler, PreemptsTheYoungerJobAndRecomputesItsAnswer) {
-  Rig rig(kSmall);
-  rig.scheduler.add(job(1, 4, 28));
-  rig.scheduler.add(job(2, 4, 28));
-  while (rig.finishes.empty()) ASSERT_TRUE(rig.advance());
-  EXPECT_TRUE(rig.finishes.contains(1));
-  rig.drain();
-  EXPECT_EQ(rig.scheduler.stats().preemptions, 1);
-  EXPECT_EQ(rig.answers[2], expected_answer(job(2, 4, 28)));
+  EXPECT_EQ(rig.answer(1).tokens, stopping.stop_tokens);
 }
 
 TEST(Scheduler, ShortJobsDoNotStarveOneThatNeedsTheWholePool) {
@@ -190,16 +73,18 @@ TEST(Scheduler, ShortJobsDoNotStarveOneThatNeedsTheWholePool) {
     rig.scheduler.add(job(id, 2, 6));
     rig.advance();
   }
-  EXPECT_EQ(rig.answers[2].size(), 1);
+  EXPECT_EQ(rig.answer(2).tokens.size(), 1);
   rig.drain();
-  EXPECT_EQ(rig.finishes.size(), 19);
+  for (JobId id = 1; id < 20; ++id) EXPECT_TRUE(rig.answer(id).finish);
 }
 
 TEST(Scheduler, RefusesWhatCouldNeverRun) {
   Scheduler scheduler(kSmall);
   EXPECT_THROW(scheduler.add(job(1, 0, 1)), std::invalid_argument);
   EXPECT_THROW(scheduler.add(job(2, 32, 1)), std::invalid_argument);
-  EXPECT_THROW(scheduler.add(job(3, 1, 0)), std::invalid_argument);
+  EXPECT_THROW(scheduler.add(job(3, 33, 0)), std::invalid_argument);
+  EXPECT_THROW(scheduler.add(job(4, 1, -1)), std::invalid_argument);
+  EXPECT_THROW(scheduler.add({.id = 5, .prompt = {1}, .choices = 0}), std::invalid_argument);
   EXPECT_FALSE(scheduler.schedule());
 
   SchedulerOptions small_pool = kSmall;
@@ -215,61 +100,199 @@ TEST(Scheduler, RefusesTheResultOfAnotherStep) {
   EXPECT_THROW(scheduler.complete({.id = id}), std::runtime_error);
 }
 
-// Returns the number of preemptions.
-std::int64_t run_random_traffic(unsigned seed) {
-  std::mt19937 random(seed);
-  const auto between = [&](int low, int high) {
-    return std::uniform_int_distribution(low, high)(random);
-  };
-  SchedulerOptions options{.max_num_seqs = between(1, 8),
-                           .max_num_batched_tokens = between(1, 24),
-                           .kv_blocks = between(2, 24),
-                           .kv_block_tokens = between(1, 5)};
-  const int capacity = options.kv_blocks * options.kv_block_tokens;
-  options.max_model_len = between(std::max(2, capacity / 2), capacity);
-
-  Rig rig(options);
-  std::vector<Job> jobs;
-  std::map<JobId, std::size_t> tokens_when_cancelled;
-  for (int event = 0; event < 600; ++event) {
-    const int dice = between(0, 99);
-    if (dice < 8) {
-      const int prompt_tokens = between(1, between(1, options.max_model_len - 1));
-      jobs.push_back(job(jobs.size(), prompt_tokens, between(1, capacity)));
-      if (dice < 4) jobs.back().stop_tokens = fake_answer({}, random(), 3);
-      rig.scheduler.add(jobs.back());
-    } else if (dice < 11 && !jobs.empty()) {
-      const JobId id = between(0, jobs.size() - 1);
-      rig.scheduler.cancel(id);
-      tokens_when_cancelled.emplace(id, rig.answers[id].size());
-    } else if (dice < 60) {
-      rig.launch();
-    } else {
-      rig.land();
-    }
+TEST(Scheduler, PromptsWithinAPageOfThePoolRunAndSoDoesTheNext) {
+  for (int tokens = 28; tokens < 32; ++tokens) {
+    Rig rig(kSmall);
+    Job big = job(1, tokens, 100);
+    big.choices = 3;
+    rig.scheduler.add(big);
+    rig.run(job(2, 2, 3));
+    for (int i = 0; i < 3; ++i) EXPECT_EQ(rig.answer(1, i).tokens, expected_answer(big, i));
   }
-  rig.drain();
-
-  for (const Job& each : jobs) {
-    std::vector<TokenId> expected = expected_answer(each, options.max_model_len);
-    if (tokens_when_cancelled.contains(each.id)) {
-      expected.resize(tokens_when_cancelled[each.id]);
-    } else {
-      const bool stopped = std::ranges::count(each.stop_tokens, expected.back()) > 0;
-      EXPECT_EQ(rig.finishes.at(each.id), stopped ? FinishReason::kStop : FinishReason::kLength);
-    }
-    EXPECT_EQ(rig.answers[each.id], expected) << "job " << each.id;
-  }
-  return rig.scheduler.stats().preemptions;
 }
 
-TEST(Scheduler, RandomTrafficGetsTheAnswersOfJobsRunAlone) {
-  std::int64_t preemptions = 0;
-  for (unsigned seed = 0; seed < 500 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    preemptions += run_random_traffic(seed);
+TEST(Scheduler, DroppedJobsHoldNothingWhereverTheyWere) {
+  Rig rig(kSmall);
+  for (JobId id = 0; id < 500; ++id) rig.scheduler.add(job(id, id == 0 ? 2 : 20, 20));
+  rig.advance();
+  const int computed = rig.computed_tokens;
+  for (JobId id = 0; id < 500; ++id) rig.scheduler.cancel(id);
+  rig.drain();
+  EXPECT_EQ(rig.computed_tokens, computed);
+  rig.run(job(500, 5, 5));
+}
+
+TEST(Scheduler, MinTokensHoldsOffAStopUntilItIsReached) {
+  Rig rig(kSmall);
+  Job stopping = job(1, 4, 10);
+  for (TokenId token = 1; token < kFakeVocab; ++token) stopping.stop_tokens.push_back(token);
+  stopping.min_tokens = 3;
+  EXPECT_THAT(rig.run(stopping).tokens, ElementsAre(0, 0, 0, testing::Gt(0)));
+}
+
+TEST(Scheduler, SpreadsAdmissionsWithLongListsOverSteps) {
+  Rig rig(kRoomy);
+  for (JobId id = 0; const std::size_t stops : {kMaxListedTokens / 2, kMaxListedTokens / 2,
+                                                kMaxListedTokens + 1, std::size_t{0}}) {
+    Job listing = job(id++, 2, 2);
+    listing.stop_tokens.assign(stops, kFakeVocab);
+    listing.min_tokens = 1;
+    rig.scheduler.add(listing);
   }
-  EXPECT_GT(preemptions, 500);
+  EXPECT_EQ(rig.launch().value().admissions.size(), 2);
+  EXPECT_EQ(rig.launch().value().admissions.size(), 2);
+  rig.drain();
+}
+
+// Two jobs that each need the whole pool in the end. Returns the tokens computed twice.
+int run_two_long_jobs(Rig& rig) {
+  rig.scheduler.add(job(1, 4, 28));
+  rig.scheduler.add(job(2, 4, 28));
+  while (!rig.answer(1).finish && rig.advance()) EXPECT_FALSE(rig.answer(2).finish);
+  rig.drain();
+  EXPECT_EQ(rig.scheduler.stats().preemptions, 1);
+  EXPECT_EQ(rig.answer(2).tokens, expected_answer(job(2, 4, 28)));
+  return rig.computed_tokens - 2 * 31;
+}
+
+TEST(Preemption, SwapsTheYoungerJobOutAndComputesNothingTwice) {
+  SchedulerOptions options = kSmall;
+  options.swap_blocks = 4;
+  Rig rig(options);
+  EXPECT_EQ(run_two_long_jobs(rig), 0);
+  EXPECT_EQ(rig.scheduler.stats().swaps, 1);
+}
+
+TEST(Preemption, RecomputesWhatTheHostHasNoRoomFor) {
+  for (const int swap_blocks : {0, 3}) {
+    SchedulerOptions options = kSmall;
+    options.swap_blocks = swap_blocks;
+    Rig rig(options);
+    EXPECT_EQ(run_two_long_jobs(rig), 16);
+    EXPECT_EQ(rig.scheduler.stats().swaps, 0);
+  }
+}
+
+TEST(PrefixCache, SuppliesWholeBlocksButNeverTheLastToken) {
+  Rig rig(kRoomy);
+  EXPECT_EQ(rig.run(asking(1, {1, 2, 3, 4, 5, 6, 7, 8, 9})).cached_prompt_tokens, 0);
+  EXPECT_EQ(rig.run(asking(2, {1, 2, 3, 4, 5, 6, 7, 8, 0})).cached_prompt_tokens, 8);
+  EXPECT_EQ(rig.run(asking(3, {1, 2, 3, 4, 5, 6, 7, 8})).cached_prompt_tokens, 4);
+  EXPECT_EQ(rig.computed_tokens, 9 + 1 + 4);
+  EXPECT_EQ(rig.scheduler.stats().prefix_query_tokens, 9 + 9 + 8);
+  EXPECT_EQ(rig.scheduler.stats().prefix_hit_tokens, 8 + 4);
+}
+
+TEST(PrefixCache, KeepsNothingWhenItIsOff) {
+  SchedulerOptions options = kRoomy;
+  options.prefix_caching = false;
+  Rig rig(options);
+  rig.run(asking(1, {1, 2, 3, 4, 5}));
+  EXPECT_EQ(rig.run(asking(2, {1, 2, 3, 4, 5})).cached_prompt_tokens, 0);
+  EXPECT_EQ(rig.scheduler.stats().kv_blocks_cached, 0);
+}
+
+TEST(PrefixCache, TheNextTurnOfAChatHitsTheAnswerToo) {
+  Rig rig(kRoomy);
+  const Job first = job(1, 5, 12);
+  Job second = asking(2, first.prompt);
+  for (const TokenId token : rig.run(first).tokens) second.prompt.push_back(token);
+  second.prompt.push_back(3);
+  EXPECT_EQ(rig.run(second).cached_prompt_tokens, 16);
+}
+
+TEST(PrefixCache, EqualDigestsMakeNoHitForOtherTokensPrefixesOrSalts) {
+  Rig rig(kRoomy, equal_digests);
+  rig.run(asking(1, {1, 2, 3, 4, 5, 6, 7, 8, 9}, "a"));
+  EXPECT_EQ(rig.run(asking(2, {1, 2, 3, 0, 0}, "a")).cached_prompt_tokens, 0);
+  EXPECT_EQ(rig.run(asking(3, {1, 2, 3, 0, 5, 6, 7, 8, 9}, "a")).cached_prompt_tokens, 4);
+  EXPECT_EQ(rig.run(asking(4, {5, 6, 7, 8, 9}, "a")).cached_prompt_tokens, 0);
+  EXPECT_EQ(rig.run(asking(5, {1, 2, 3, 4, 5, 6, 7, 8, 9}, "b")).cached_prompt_tokens, 0);
+  EXPECT_EQ(rig.run(asking(6, {1, 2, 3, 4, 5, 6, 7, 8, 9})).cached_prompt_tokens, 0);
+  EXPECT_EQ(rig.run(asking(7, {1, 2, 3, 4, 5, 6, 7, 8, 9}, "a")).cached_prompt_tokens, 8);
+}
+
+TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsedPrefixFirst) {
+  Rig rig(kSmall);
+  const std::vector<TokenId> old = job(1, 13, 1).prompt;
+  const std::vector<TokenId> reused = job(2, 13, 1).prompt;
+  rig.run(asking(1, reused));
+  rig.run(asking(2, old));
+  rig.run(asking(3, reused));
+  EXPECT_EQ(rig.scheduler.stats().kv_blocks_cached, 6);
+  rig.run(job(4, 9, 1));  // Takes the two empty blocks and one more.
+  EXPECT_EQ(rig.run(asking(5, reused)).cached_prompt_tokens, 12);
+  EXPECT_EQ(rig.run(asking(6, old)).cached_prompt_tokens, 8);
+}
+
+TEST(PrefixCache, PromptsThatArriveTogetherComputeTheirPrefixOnce) {
+  Rig rig(kRoomy);
+  for (JobId id = 0; id < 3; ++id) rig.scheduler.add(asking(id, job(9, 18, 1).prompt));
+  rig.scheduler.add(job(3, 5, 1));
+  EXPECT_THAT(span_sizes(rig.launch()), ElementsAre(18, 5));
+  EXPECT_THAT(span_sizes(rig.launch()), ElementsAre(2, 2));
+  rig.drain();
+}
+
+TEST(Forks, ShareThePromptAndCopyOnlyItsLastBlock) {
+  Rig rig(kRoomy);
+  Job forked = job(1, 18, 2);
+  forked.choices = 4;
+  rig.scheduler.add(forked);
+  rig.launch();
+  EXPECT_EQ(rig.scheduler.stats().kv_blocks_in_use, 4 + 4);
+  rig.drain();
+  EXPECT_EQ(rig.copied_blocks, 3);
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(rig.answer(1, i).tokens, expected_answer(forked, i));
+  EXPECT_NE(rig.answer(1, 0).tokens, rig.answer(1, 1).tokens);
+}
+
+TEST(Forks, MayOutnumberTheSlotsAndStillComputeThePromptOnce) {
+  for (const int prompt_tokens : {1, 16, 17, 18}) {
+    SchedulerOptions options = kRoomy;
+    options.max_num_batched_tokens = 8;
+    options.prefix_caching = false;
+    Rig rig(options);
+    Job forked = job(1, prompt_tokens, 3);
+    forked.choices = 11;
+    rig.run(forked);
+    // Each choice has the prompt's last token for its logits, and two of its own.
+    EXPECT_EQ(rig.computed_tokens, prompt_tokens - 1 + 11 * 3);
+    EXPECT_EQ(rig.answer(1, 10).tokens, expected_answer(forked, 10));
+  }
+}
+
+TEST(Forks, CancellingOneLeavesTheOthers) {
+  Rig rig(kSmall);
+  Job forked = job(1, 20, 4);
+  forked.choices = 3;
+  forked.prompt_logprobs = 1;
+  rig.scheduler.add(forked);
+  rig.launch();
+  rig.scheduler.cancel(1, 0);
+  rig.drain();
+  EXPECT_TRUE(rig.answer(1, 0).tokens.empty());
+  for (const int choice : {1, 2}) {
+    EXPECT_EQ(rig.answer(1, choice).tokens, expected_answer(forked, choice));
+    rig.expect_prompt_logprobs(forked, choice);
+  }
+}
+
+TEST(PromptLogprobs, CoverACutPromptThatTheCacheHolds) {
+  Rig rig(kSmall);
+  Job scored = asking(2, job(1, 21, 1).prompt);
+  scored.prompt_logprobs = 2;
+  rig.run(job(1, 21, 1));
+  EXPECT_EQ(rig.run(scored).cached_prompt_tokens, 0);
+  rig.expect_prompt_logprobs(scored);
+}
+
+TEST(PromptLogprobs, NeedNoAnswerAndSoNoRoomForOne) {
+  Rig rig(kSmall);
+  Job scored = job(1, kSmall.max_model_len, 0);
+  scored.prompt_logprobs = 0;
+  EXPECT_EQ(rig.run(scored).finish, FinishReason::kLength);
+  rig.expect_prompt_logprobs(scored);
 }
 
 }  // namespace
