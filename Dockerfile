@@ -20,13 +20,14 @@ RUN --mount=type=cache,target=/root/.cache/ccache scripts/build -DWEFT_CUDA=ON
 FROM debian:12-slim AS runtime
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates libcurl4 libfmt9 \
-        libgrpc++1.51 libhwy1 libpcre2-8-0 libprotobuf32 libspdlog1.10 libssl3 libutf8proc2 \
+        libgrpc++1.51 libhwy1 libpcre2-8-0 libprometheus-cpp-core1.0 libprotobuf32 \
+        libspdlog1.10 libssl3 libutf8proc2 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home weft \
     && install --directory --owner weft /models
 ENV HF_HOME=/models WEFT_CACHE_ROOT=/models/weft WEFT_HOST=0.0.0.0
 USER 10001
-EXPOSE 50051
+EXPOSE 8000 50051
 # The first start downloads the model.
 HEALTHCHECK --start-period=30m CMD ["weft", "status", "--server", "127.0.0.1:50051"]
 ENTRYPOINT ["weft"]

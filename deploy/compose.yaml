@@ -9,8 +9,10 @@ services:
     command: [serve, "${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}"]
     environment:
       WEFT_TENSOR_PARALLEL_SIZE: ${RANKS:-1}
+      WEFT_API_KEY:
       HF_TOKEN:
     ports:
+      - "${LISTEN:-127.0.0.1}:8000:8000"
       - "${LISTEN:-127.0.0.1}:50051:50051"
     volumes:
       - models:/models

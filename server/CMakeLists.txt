@@ -1,6 +1,7 @@
 add_subdirectory(common)
 add_subdirectory(wire)
 add_subdirectory(frontend)
+add_subdirectory(http)
 add_subdirectory(rpc)
 add_subdirectory(worker)
 add_subdirectory(launcher)

@@ -73,6 +73,19 @@ need_build_tools() {
 
 need_test_libraries() { need_packages libbenchmark-dev libgmock-dev libgtest-dev; }
 
+# Unpacked, not installed: Debian 12 has it in one package with the server, which would be started.
+need_promtool() {
+  [[ -x $deps/bin/promtool ]] && return
+  say "Fetching promtool"
+  local folder package=prometheus
+  apt-cache show "$package" &>/dev/null || as_root apt-get update -qq
+  if [[ $(apt-cache show promtool 2>/dev/null) ]]; then package=promtool; fi
+  folder=$(mktemp --directory)
+  (cd "$folder" && apt-get download -qq "$package" && dpkg-deb --extract ./*.deb .)
+  install -D "$folder/usr/bin/promtool" "$deps/bin/promtool"
+  rm -r "$folder"
+}
+
 need_cutlass() {
   local folder=$deps/cutlass
   is_installed "$folder" cutlass && return

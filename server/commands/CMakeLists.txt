@@ -12,7 +12,7 @@ weft_library(commands
     token_count.cc
     tuning.cc
   PUBLIC weft::client_commands weft::hub weft::launcher weft::rpc
-  PRIVATE weft::model CLI11::CLI11 fmt::fmt spdlog::spdlog)
+  PRIVATE weft::http weft::model CLI11::CLI11 fmt::fmt spdlog::spdlog)
 # They run once, and optimizing CLI11 takes long.
 set_source_files_properties(client_commands.cc command_line.cc flag_sources.cc
   PROPERTIES COMPILE_OPTIONS -O0)

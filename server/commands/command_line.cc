@@ -60,7 +60,8 @@ void add_model_flags(const Flags& add, ServeOptions& options) {
   using enum DType;
   ExecutorOptions& executor = options.executor;
   add.value("--revision", options.model.revision, "Branch, tag or commit on the hub");
-  add.value("--served-model-name", options.served_model_name, "The name that clients see");
+  add.list("--served-model-name", options.served_model_names,
+           "The names that clients may give; answers bear the first [default: MODEL]");
   add.choice("--dtype", executor.dtype,
              {{"auto", std::nullopt},
               {"bfloat16", kBF16},
@@ -107,6 +108,13 @@ void add_request_flags(const Flags& add, ServeOptions& options) {
              "Seconds after which a request is ended; 0 is never");
 }
 
+// An empty one is what a shell makes of a variable that is not set. The message never has the key.
+std::string refuse_unsendable_key(const std::string& key) {
+  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
+  if (!key.empty() && std::ranges::all_of(key, is_visible)) return {};
+  return "a key must be printable ASCII, with no space, and not empty";
+}
+
 void check_placement(const PlacementOptions& placement) {
   if (placement.gpus.empty()) return;
   if (placement.device == DeviceChoice::kCpu) {
@@ -125,6 +133,7 @@ class Parser {
     app_.set_version_flag("--version", std::string("weft ") + kVersion);
     app_.require_subcommand(0, 1);
     add_server_flags(*serve_, "MODEL,--model");
+    add_key_flag(*serve_, "Clients must send one of these keys, except for health and metrics");
     add_worker_flags();
     for (const ClientSubcommand& client : clients_) {
       Flags(*client.app).value("--server", address_, "HOST:PORT of a running server");
@@ -136,6 +145,12 @@ class Parser {
   CommandLine parse(std::span<const char* const> arguments) {
     try {
       std::vector<std::string> words = typed_words(app_, arguments);
+      // As in vLLM, these take all the words that follow, unless the model might be one of them.
+      if (words.size() > 1 && !words[1].starts_with('-')) {
+        for (const char* name : {"--api-key", "--served-model-name"}) {
+          serve_->get_option(name)->allow_extra_args();
+        }
+      }
       std::ranges::reverse(words);  // CLI11 takes them from the back.
       app_.parse(words);
     } catch (const CLI::CallForHelp&) {
@@ -188,6 +203,10 @@ class Parser {
                "json is one object a line");
     add.value("--log-level", log_.level, "The least that is logged")
         ->check(CLI::IsMember(std::vector<std::string>{"debug", "info", "warning", "error"}));
+  }
+
+  void add_key_flag(CLI::App& command, const char* help) {
+    Flags(command).list("--api-key", server_.frontend.api_keys, help)->check(refuse_unsendable_key);
   }
 
   void add_worker_flags() {

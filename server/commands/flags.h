@@ -28,6 +28,11 @@ class Flags {
     return command_.add_option(name, target, help)->group(group_)->capture_default_str();
   }
 
+  // Takes one value each time that it is given.
+  CLI::Option* list(const char* name, std::vector<std::string>& target, const char* help) const {
+    return value(name, target, help)->default_str("")->allow_extra_args(false);
+  }
+
   CLI::Option* flag(const char* name, bool& target, const char* help) const {
     return command_.add_flag(name, target, help)->group(group_);
   }

@@ -7,6 +7,7 @@
 #include <future>
 
 #include "weft/kernels/core/attention.h"
+#include "weft/server/commands/apis.h"
 #include "weft/server/commands/local_ranks.h"
 #include "weft/server/commands/model_length.h"
 #include "weft/server/commands/tuning.h"
@@ -17,7 +18,10 @@ namespace {
 
 ServedModel served_model(const ServeOptions& options, const RankPlan& plan) {
   const ExecutorOptions& executor = plan.executor;
-  ServedModel model{.name = options.served_model_name.value_or(options.model.name),
+  std::vector<std::string> names = options.served_model_names;
+  if (names.empty()) names = {options.model.name};
+  ServedModel model{.name = names.front(),
+                    .aliases = {names.begin() + 1, names.end()},
                     .family = plan.model.family,
                     .quantization = std::string(name_of(executor.quantization)),
                     .vocab_size = plan.model.vocab_size,
@@ -32,13 +36,15 @@ ServedModel served_model(const ServeOptions& options, const RankPlan& plan) {
   if (executor.load_format != LoadFormat::kDummy ||
       std::filesystem::exists(executor.model_folder / "tokenizer.json")) {
     model.tokenizer.emplace(executor.model_folder);
+    model.chat_template.emplace(executor.model_folder, options.chat_template);
+    if (const auto problem = model.chat_template->problem()) spdlog::info("no chat: {}", *problem);
   }
   return model;
 }
 
 class Server {
  public:
-  Server(ApiServer& api, RankPlan plan, ServedModel model)
+  Server(Apis& api, RankPlan plan, ServedModel model)
       : api_(api), plan_(std::move(plan)), model_(std::move(model)), ranks_(plan_.placement) {}
 
   // Each user of a member ends before that member does.
@@ -53,7 +59,7 @@ class Server {
       ranks_.launch();
       start_replica(options);
       api_.open(frontend_.emplace(model_, *replica_, options.frontend));
-      spdlog::info("{} is ready on {}", model_.name, api_.address());
+      spdlog::info("{} is ready on {}", model_.name, api_.addresses());
       on_ready();
       group_.wait();
     } catch (const GroupEnded& end) {
@@ -105,7 +111,7 @@ class Server {
     ranks_.dismiss();
   }
 
-  ApiServer& api_;
+  Apis& api_;
   RankPlan plan_;
   ServedModel model_;
   LocalRanks ranks_;
@@ -118,7 +124,8 @@ class Server {
 
 void serve(const ServeOptions& options, const ServerTask& task) {
   const StopSignals signals;
-  ApiServer api(options.api);  // First, so that a port in use is found before any long wait.
+  // First, so that a port in use is found before any long wait.
+  Apis api(options.api, options.http_port);
   auto [plan, model] = [&] {
     // A download cannot be interrupted, but resumes, and nothing needs cleaning up yet.
     const std::stop_callback exit_now(signals.token(),
@@ -136,7 +143,7 @@ void serve(const ServeOptions& options, const ServerTask& task) {
   server.run(options, [&] {
     outcome = std::async(std::launch::async, [&] {
       std::packaged_task<void(const std::string&)> run_task(task);
-      run_task(api.address());
+      run_task(api.grpc_address());
       server.stop();
       run_task.get_future().get();
     });

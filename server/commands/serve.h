@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "weft/engine/executor/options.h"
 #include "weft/engine/hub/hub.h"
@@ -14,7 +15,7 @@ namespace weft {
 
 struct ServeOptions {
   ModelSource model{};
-  std::optional<std::string> served_model_name{};
+  std::vector<std::string> served_model_names{};  // Answers bear the first.
   std::string chat_template{};  // A template or its file, in place of the checkpoint's.
   ApiOptions api{};
   std::optional<int> http_port = 8000;  // On api.host. 0 picks a free one; empty is no HTTP.

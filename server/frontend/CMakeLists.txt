@@ -4,6 +4,7 @@ weft_library(frontend
     choice.cc
     frontend.cc
     generation.cc
+    json.cc
     metrics.cc
     prompt.cc
     quota.cc
@@ -11,5 +12,5 @@ weft_library(frontend
     request.cc
     served_model.cc
     validate.cc
-  PUBLIC weft::overlap weft::scheduler weft::server_common weft::text
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json prometheus-cpp::core)
+  PUBLIC weft::overlap weft::scheduler weft::server_common weft::text nlohmann_json::nlohmann_json
+  PRIVATE fmt::fmt OpenSSL::Crypto prometheus-cpp::core)

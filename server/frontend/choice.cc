@@ -38,7 +38,8 @@ Delta echo_of(const EncodedPrompt& prompt, const std::optional<Tokenizer>& token
     characters += characters_in(piece);
     echo.text += piece;
   }
-  echo.text = prompt.text.value_or(echo.text + decoder.finish());
+  // A character that the ids leave open is the answer's to finish.
+  if (prompt.text) echo.text = *prompt.text;
   // A normalizer may have changed the text's length.
   const int length = characters_in(echo.text);
   for (AnswerToken& token : echo.tokens) token.text_offset = std::min(token.text_offset, length);
@@ -67,6 +68,8 @@ Delta ChoiceText::push(JobOutput output) {
                             .top = std::move(output.token->top),
                             .text_offset = characters_});
     if (decoder_) delta.text += text_of(output);
+  } else if (decoder_) {
+    delta.text += decoder_->finish();
   }
   delta.finish = stops_.stopped() ? FinishReason::kStop : output.finish;
   return delta;

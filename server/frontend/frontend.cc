@@ -1,5 +1,8 @@
 #include "weft/server/frontend/frontend.h"
 
+#include <openssl/crypto.h>
+#include <strings.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -70,12 +73,12 @@ std::optional<Clock::time_point> deadline_of(const Request& request,
 
 }  // namespace
 
-Frontend::Frontend(ServedModel model, Replica& replica, const FrontendOptions& options)
+Frontend::Frontend(ServedModel model, Replica& replica, FrontendOptions options)
     : model_(std::move(model)),
       replica_(replica),
-      options_(options),
-      ledger_(std::make_shared<Ledger>(model_.name, options.max_num_queued_reqs,
-                                       options.max_queue_bytes)),
+      options_(std::move(options)),
+      ledger_(std::make_shared<Ledger>(model_.name, options_.max_num_queued_reqs,
+                                       options_.max_queue_bytes)),
       short_texts_("weft-text", kTextThreads),
       long_texts_("weft-long-text", kTextThreads, TaskQueue::Priority::kLow) {}
 
@@ -84,6 +87,25 @@ Frontend::~Frontend() {
   short_texts_.close();
   long_texts_.close();
   ledger_->alarms.close();
+}
+
+std::optional<RequestError> Frontend::check_key(std::string_view authorization) const {
+  if (options_.api_keys.empty()) return std::nullopt;
+  constexpr std::string_view kScheme = "Bearer ";
+  if (authorization.size() <= kScheme.size() ||
+      strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) != 0) {
+    return RequestError{RequestError::Kind::kUnauthenticated,
+                        "this server needs an API key; send it as `authorization: Bearer KEY`"};
+  }
+  const std::string_view offered = authorization.substr(kScheme.size());
+  // The time that this takes does not tell how much of a key is right.
+  const auto matches = [&](const std::string& key) {
+    return key.size() == offered.size() &&
+           CRYPTO_memcmp(key.data(), offered.data(), key.size()) == 0;
+  };
+  if (std::ranges::any_of(options_.api_keys, matches)) return std::nullopt;
+  return RequestError{RequestError::Kind::kUnauthenticated,
+                      "the API key is not one of those in the server's --api-key"};
 }
 
 void Frontend::generate(Request request, std::shared_ptr<AnswerBuffer> answer) {
@@ -140,14 +162,15 @@ std::vector<TokenId> Frontend::tokenize(const TokenizeRequest& request) const {
               {.add_special_tokens = request.add_special_tokens.value_or(chat == nullptr)});
 }
 
-std::string Frontend::detokenize(std::span<const std::int64_t> ids, DecodeOptions options) const {
-  const std::vector<TokenId> tokens = checked_token_ids(ids, "token_ids", model_);
+std::string Frontend::detokenize(std::span<const std::int64_t> ids, std::string_view field,
+                                 DecodeOptions options) const {
+  const std::vector<TokenId> tokens = checked_token_ids(ids, field, model_);
   // A long token is one byte to ask for, and a hundred to answer.
   std::size_t bytes = 0;
   for (const TokenId token : tokens) bytes += model_.token_bytes(token).size();
-  require_of("token_ids", bytes <= kMaxBufferedBytes,
+  require_of(field, bytes <= kMaxBufferedBytes,
              "the text would have {} bytes, more than the limit of {}", bytes, kMaxBufferedBytes);
-  return tokenizer_for("token_ids", model_).decode(tokens, options);
+  return tokenizer_for(field, model_).decode(tokens, options);
 }
 
 std::optional<RequestError> Frontend::defer(std::size_t input_bytes, std::function<void()> task) {

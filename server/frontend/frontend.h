@@ -21,7 +21,8 @@ struct FrontendOptions {
   // counts as a request.
   int max_num_queued_reqs = 8192;
   std::size_t max_queue_bytes = kMaxQueueBytes;
-  double request_timeout_s = 0;  // 0 is none.
+  double request_timeout_s = 0;         // 0 is none.
+  std::vector<std::string> api_keys{};  // With none, every client is served.
 };
 
 struct FrontendStatus {
@@ -35,8 +36,11 @@ struct FrontendStatus {
 // Any thread may call.
 class Frontend {
  public:
-  Frontend(ServedModel model, Replica& replica, const FrontendOptions& options = {});
+  Frontend(ServedModel model, Replica& replica, FrontendOptions options = {});
   ~Frontend();
+
+  // An API calls this first, with the client's Authorization header, and stops at an error.
+  [[nodiscard]] std::optional<RequestError> check_key(std::string_view authorization) const;
 
   // Returns at once. Every outcome, a refusal too, arrives in `answer`, and is logged and counted.
   void generate(Request request, std::shared_ptr<AnswerBuffer> answer);
@@ -44,9 +48,10 @@ class Frontend {
   void record_refusal(const RequestLabel& label, RequestError::Kind kind);
 
   // These two take as long as their input is, so an API calls them through defer(). They throw
-  // what RequestError::from takes.
+  // what RequestError::from takes. `field` is the API's name for the ids.
   std::vector<TokenId> tokenize(const TokenizeRequest& request) const;
-  std::string detokenize(std::span<const std::int64_t> ids, DecodeOptions options) const;
+  std::string detokenize(std::span<const std::int64_t> ids, std::string_view field,
+                         DecodeOptions options) const;
   // Runs a task, which must not throw, where it delays neither steps nor connections. One with a
   // long input does not delay short ones either. If too much is waiting already, it drops the task
   // and returns the error.

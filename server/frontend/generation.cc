@@ -10,14 +10,19 @@
 namespace weft {
 namespace {
 
-// A gRPC client gives up at its deadline, which by the server's clock is a little early.
-constexpr std::chrono::milliseconds kDeadlineSlack{250};
+// A gRPC client gives up at its deadline, which by the server's clock is a little early: the
+// timeout took time to arrive, and was rounded up to three digits.
+Generation::Clock::duration slack_of(Generation::Clock::duration timeout) {
+  return std::chrono::milliseconds(250) + timeout / 100;
+}
 
 Outcome outcome_of(RequestError::Kind kind) {
   using enum RequestError::Kind;
   switch (kind) {
     case kInvalid:
       return Outcome::kInvalid;
+    case kUnauthenticated:
+      return Outcome::kUnauthenticated;
     case kOverloaded:
       return Outcome::kOverloaded;
     case kDeadline:
@@ -118,7 +123,7 @@ void Generation::on_abort(const std::string& cause) {
 }
 
 void Generation::on_cancel() {
-  if (deadline_ && Clock::now() + kDeadlineSlack >= *deadline_) return expire();
+  if (deadline_ && Clock::now() + slack_of(*deadline_ - arrival_) >= *deadline_) return expire();
   if (end(Outcome::kCancelled)) stop_.request_stop();
 }
 

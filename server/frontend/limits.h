@@ -9,7 +9,6 @@ namespace weft {
 // Of a gRPC message or an HTTP body. Room for a prompt of a million tokens.
 inline constexpr std::size_t kMaxRequestBytes = 8 << 20;
 inline constexpr int kMaxJsonDepth = 64;
-inline constexpr int kMaxJsonMembers = 4096;  // Of one object.
 
 inline constexpr int kMaxPrompts = 2048;
 inline constexpr int kMaxChoicesPerPrompt = 128;

@@ -15,8 +15,9 @@ using prometheus::ClientMetric;
 using prometheus::Histogram;
 using prometheus::MetricType;
 
-constexpr std::array<std::string_view, 8> kOutcomeNames = {
-    "stop", "length", "cancelled", "invalid", "overloaded", "deadline", "unavailable", "internal"};
+constexpr std::array<std::string_view, 9> kOutcomeNames = {
+    "stop",       "length",   "cancelled",   "invalid", "unauthenticated",
+    "overloaded", "deadline", "unavailable", "internal"};
 
 // From a GPU's decode step to a long wait in the queue.
 Histogram::BucketBoundaries latency_buckets() {

@@ -18,6 +18,7 @@ enum class Outcome : std::uint8_t {
   kLength,
   kCancelled,
   kInvalid,
+  kUnauthenticated,
   kOverloaded,
   kDeadline,
   kUnavailable,

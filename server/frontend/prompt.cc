@@ -4,43 +4,26 @@
 
 #include <utility>
 
-#include "weft/server/frontend/limits.h"
+#include "weft/server/frontend/json.h"
 #include "weft/server/frontend/validate.h"
 
 namespace weft {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-// Parsing does not recurse, but copying and printing do. An ordered object finds a key by a linear
-// search, so parsing one takes time that is quadratic in its members.
-void check_shape(std::string_view field, std::string_view json) {
-  std::vector<int> members;  // Of each open list or object.
-  bool in_string = false;
-  for (std::size_t i = 0; i < json.size(); ++i) {
-    const char letter = json[i];
-    if (letter == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (letter == '\\') ++i;
-    } else if (letter == '[' || letter == '{') {
-      members.push_back(0);
-      require_of(field, members.size() <= kMaxJsonDepth, "{} is nested more than {} deep", field,
-                 kMaxJsonDepth);
-    } else if (!members.empty() && (letter == ']' || letter == '}')) {
-      members.pop_back();
-    } else if (!members.empty() && letter == ':') {
-      require_of(field, ++members.back() <= kMaxJsonMembers,
-                 "an object in {} has more than {} members", field, kMaxJsonMembers);
-    }
+Json parse(std::string_view field, const std::string& text) {
+  try {
+    return parse_json(text, field);
+  } catch (const std::invalid_argument& error) {
+    throw InvalidField(field, error.what());
   }
 }
 
-Json parse(std::string_view field, const std::string& text) {
-  check_shape(field, text);
-  Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  require_of(field, !json.is_discarded(), "{} is not valid JSON", field);
-  return json;
+// OpenAI's newer name for the system's role, which few templates know.
+void rename_developer(Json& messages) {
+  for (Json& message : messages) {
+    const auto role = message.find("role");
+    if (role != message.end() && *role == "developer") *role = "system";
+  }
 }
 
 }  // namespace
@@ -56,8 +39,16 @@ std::string render_chat(const Chat& chat, const ServedModel& model) {
   const Json variables = kwargs.empty() ? Json::object() : parse("chat_template_kwargs", kwargs);
   require_of("chat_template_kwargs", variables.is_object(),
              "chat_template_kwargs must be a JSON object");
-  const Json messages = parse("messages", chat.messages_json);
-  throw InvalidField("messages", "chat templates cannot be rendered yet");
+  Json messages = parse("messages", chat.messages_json);
+  rename_developer(messages);
+  try {
+    return model.chat_template->render(messages,
+                                       {.add_generation_prompt = open_turn,
+                                        .continue_final_message = chat.continue_final_message,
+                                        .variables = &variables});
+  } catch (const std::invalid_argument& error) {
+    throw InvalidField("messages", error.what());
+  }
 }
 
 EncodedPrompt encode_prompt(Prompt prompt, bool wants_answer, const ServedModel& model) {

@@ -91,11 +91,12 @@ struct Usage {
 
 struct RequestError {
   enum class Kind : std::uint8_t {
-    kInvalid,      // 400, INVALID_ARGUMENT
-    kOverloaded,   // 429, RESOURCE_EXHAUSTED
-    kDeadline,     // 504, DEADLINE_EXCEEDED
-    kUnavailable,  // 503, UNAVAILABLE
-    kInternal,     // 500, INTERNAL
+    kInvalid,          // 400, INVALID_ARGUMENT
+    kUnauthenticated,  // 401, UNAUTHENTICATED
+    kOverloaded,       // 429, RESOURCE_EXHAUSTED
+    kDeadline,         // 504, DEADLINE_EXCEEDED
+    kUnavailable,      // 503, UNAVAILABLE
+    kInternal,         // 500, INTERNAL
   };
 
   Kind kind = Kind::kInternal;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "weft/engine/step/step.h"
 #include "weft/engine/text/chat_template.h"
@@ -14,6 +15,7 @@ namespace weft {
 
 struct ServedModel {
   std::string name{};
+  std::vector<std::string> aliases{};  // Further names that a request may give.
   std::string family{};
   std::string dtype{};
   std::string quantization{};
@@ -25,6 +27,7 @@ struct ServedModel {
   std::optional<Tokenizer> tokenizer{};
   std::optional<ChatTemplate> chat_template{};
 
+  bool is_named(std::string_view wanted) const;
   // They may start or end inside a character. Empty for an id that the tokenizer lacks.
   std::string_view token_bytes(TokenId id) const;
   // The same as valid UTF-8, with U+FFFD for a part of a character.

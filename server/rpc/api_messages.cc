@@ -1,25 +1,26 @@
 #include "weft/server/rpc/api_messages.h"
 
-#include <nlohmann/json.hpp>
+#include <fmt/core.h>
 
 #include <utility>
+
+#include "weft/server/frontend/json.h"
 
 namespace weft {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-Json content_of(const v1::ChatMessage& message) {
-  if (message.content_parts().empty()) return message.content();
+std::string content_json(const v1::ChatMessage& message) {
+  if (message.content_parts().empty()) return quote(message.content());
   if (!message.content().empty()) {
     throw InvalidField("messages", "a message has both content and content_parts");
   }
-  Json parts;
+  std::string parts;
   for (const v1::ContentPart& part : message.content_parts()) {
     if (!part.has_text()) throw InvalidField("messages", "one of content_parts has no text");
-    parts.push_back({{"type", "text"}, {"text", part.text()}});
+    parts += fmt::format(R"({}{{"type":"text","text":{}}})", parts.empty() ? '[' : ',',
+                         quote(part.text()));
   }
-  return parts;
+  return parts + ']';
 }
 
 Chat chat_of(const v1::Chat& message) {
@@ -30,9 +31,9 @@ Chat chat_of(const v1::Chat& message) {
     chat.add_generation_prompt = message.add_generation_prompt();
   }
   for (const char* separator = ""; const v1::ChatMessage& turn : message.messages()) {
-    Json json = {{"role", turn.role()}, {"content", content_of(turn)}};
-    if (turn.has_name()) json["name"] = turn.name();
-    chat.messages_json += std::exchange(separator, ",") + json.dump();
+    chat.messages_json += fmt::format(
+        R"({}{{"role":{},"content":{}{}}})", std::exchange(separator, ","), quote(turn.role()),
+        content_json(turn), turn.has_name() ? R"(,"name":)" + quote(turn.name()) : "");
     // Two bytes of a message can become fifteen times as much JSON.
     if (chat.messages_json.size() > 2 * kMaxRequestBytes) {
       throw InvalidField("messages", "the chat is too long to be written as JSON");
@@ -107,7 +108,7 @@ v1::ModelStatus to_api(const ServedModel& model) {
   message.set_quantization(model.quantization);
   message.set_vocab_size(model.vocab_size);
   message.set_max_model_len(model.max_model_len);
-  message.set_has_chat_template(model.chat_template.has_value());
+  message.set_has_chat_template(model.chat_template && !model.chat_template->problem());
   return message;
 }
 
@@ -158,7 +159,29 @@ v1::ReplicaStatus to_api(const ReplicaStatus& status) {
 
 }  // namespace
 
+void refuse_unknown_fields(const google::protobuf::Message& message) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {
+    throw std::invalid_argument(
+        fmt::format("field {} of {} is not supported by this version of the server; leave it unset",
+                    unknown.field(0).number(), message.GetTypeName()));
+  }
+  const google::protobuf::Descriptor& type = *message.GetDescriptor();
+  for (int index = 0; index < type.field_count(); ++index) {
+    const google::protobuf::FieldDescriptor* field = type.field(index);
+    if (field->message_type() == nullptr || field->is_map()) continue;
+    if (field->is_repeated()) {
+      for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+        refuse_unknown_fields(reflection.GetRepeatedMessage(message, field, i));
+      }
+    } else if (reflection.HasField(message, field)) {
+      refuse_unknown_fields(reflection.GetMessage(message, field));
+    }
+  }
+}
+
 Request from_api(const v1::GenerateRequest& message) {
+  refuse_unknown_fields(message);
   Request request{.echo = message.echo(), .cache_salt = message.cache_salt()};
   if (!message.has_batch()) request.prompts.push_back(prompt_of(message));
   for (const v1::Prompt& prompt : message.batch().prompts()) {
@@ -172,6 +195,7 @@ Request from_api(const v1::GenerateRequest& message) {
 }
 
 TokenizeRequest from_api(const v1::TokenizeRequest& message) {
+  refuse_unknown_fields(message);
   TokenizeRequest request{.input = message.text()};
   if (message.has_chat()) request.input = chat_of(message.chat());
   if (message.has_add_special_tokens()) request.add_special_tokens = message.add_special_tokens();

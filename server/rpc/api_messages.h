@@ -6,7 +6,9 @@
 
 namespace weft {
 
-// These throw std::invalid_argument for a message that the front-end's types cannot express.
+// These throw std::invalid_argument for a message that the front-end's types cannot express. A
+// field that only a newer client knows might change the answer, so it is never passed over.
+void refuse_unknown_fields(const google::protobuf::Message& message);
 Request from_api(const v1::GenerateRequest& message);
 TokenizeRequest from_api(const v1::TokenizeRequest& message);
 

@@ -2,22 +2,23 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/server_posix.h>
 
 #include <atomic>
 
 #include "weft/server/common/version.h"
 #include "weft/server/rpc/api_messages.h"
 #include "weft/server/rpc/generate_calls.h"
-#include "weft/server/rpc/port.h"
 #include "weft/v1/inference.grpc.pb.h"
 
 namespace weft {
 namespace {
 
 constexpr std::chrono::seconds kShutdownGrace{1};
+// Frees the place of a client that has vanished. One that is still there reconnects when it calls.
+constexpr std::chrono::milliseconds kIdleLimit = std::chrono::minutes(10);
 
 grpc::Status not_ready() {
   return {grpc::UNAVAILABLE, "the server is not ready: it is loading its model or shutting down"};
@@ -65,15 +66,20 @@ class ApiServer::Service final : public v1::Inference::CallbackService {
                       v1::DetokenizeResponse* response) override {
     const std::size_t bytes = request->token_ids().size() * sizeof(std::int64_t);
     return reply_later(*context, bytes, [=](const Frontend& frontend) {
+      refuse_unknown_fields(*request);
       const std::span ids(request->token_ids().data(), request->token_ids().size());
-      response->set_text(
-          frontend.detokenize(ids, {.skip_special_tokens = request->skip_special_tokens()}));
+      response->set_text(frontend.detokenize(
+          ids, "token_ids", {.skip_special_tokens = request->skip_special_tokens()}));
     });
   }
 
   Reactor* GetStatus(Context* context, const v1::GetStatusRequest* /*request*/,
                      v1::GetStatusResponse* response) override {
-    if (const Frontend* frontend = frontend_) *response = status_of(*frontend);
+    if (const Frontend* frontend = frontend_) {
+      if (const auto error = check_key(*context, *frontend))
+        return reply(*context, status_of(*error));
+      *response = status_of(*frontend);
+    }
     response->set_version(kVersion);
     return reply(*context, grpc::Status::OK);
   }
@@ -83,6 +89,7 @@ class ApiServer::Service final : public v1::Inference::CallbackService {
                        std::function<void(const Frontend&)> work) {
     Frontend* frontend = frontend_;
     if (frontend == nullptr) return reply(context, not_ready());
+    if (const auto error = check_key(context, *frontend)) return reply(context, status_of(*error));
     Reactor* reactor = context.DefaultReactor();
     const auto refusal =
         frontend->defer(input_bytes, [&context, frontend, reactor, work = std::move(work)] {
@@ -104,22 +111,20 @@ class ApiServer::Service final : public v1::Inference::CallbackService {
 
 ApiServer::ApiServer(const ApiOptions& options)
     : service_(std::make_unique<Service>(options.stall_limit)) {
-  check_can_listen(options.host, options.port);
+  Listeners listeners = listen_on(options.host, options.port, "--grpc-port");
+  address_ = listeners.address;
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
   grpc::ServerBuilder builder;
-  const std::string wanted = join_host_port(options.host, options.port);
-  int port = 0;
-  builder.AddListeningPort(wanted, grpc::InsecureServerCredentials(), &port);
-  // Otherwise a second server on the port would start, and take half of the connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, static_cast<int>(kIdleLimit.count()));
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   builder.RegisterService(service_.get());
   server_ = builder.BuildAndStart();
-  if (!server_) throw std::runtime_error("cannot listen on " + wanted);
+  if (!server_) throw std::runtime_error("cannot start the gRPC server");
   close();
-  address_ = join_host_port(options.host, port);
+  acceptor_.emplace(std::move(listeners.sockets), options.connections,
+                    [this](int socket) { grpc::AddInsecureChannelFromFd(server_.get(), socket); });
 }
 
 ApiServer::~ApiServer() {
@@ -137,6 +142,7 @@ void ApiServer::close() {
 void ApiServer::shut_down() {
   if (!server_) return;
   close();
+  acceptor_.reset();
   server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   server_.reset();
 }

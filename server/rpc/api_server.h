@@ -3,9 +3,11 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "weft/server/frontend/frontend.h"
+#include "weft/server/rpc/acceptor.h"
 
 namespace grpc {
 class Server;
@@ -18,6 +20,7 @@ struct ApiOptions {
   int port = 50051;  // 0 picks a free one.
   // A stream whose client takes no message for this long is cancelled.
   std::chrono::milliseconds stall_limit = kStallLimit;
+  std::size_t connections = ConnectionLimits().grpc;
 };
 
 class ApiServer {
@@ -43,6 +46,7 @@ class ApiServer {
 
   std::unique_ptr<Service> service_;
   std::unique_ptr<grpc::Server> server_;
+  std::optional<Acceptor> acceptor_;
   std::string address_;
 };
 

@@ -18,12 +18,15 @@ constexpr const char* kRequestIdKey = "x-request-id";
 // triple its size.
 constexpr std::size_t kMaxStatusBytes = 2000;
 
+// Empty if the client sent none.
+std::string_view metadata_of(const grpc::CallbackServerContext& context, const char* key) {
+  const auto found = context.client_metadata().find(key);
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
 RequestLabel label_call(grpc::CallbackServerContext& context) {
-  const auto offered = context.client_metadata().find(kRequestIdKey);
-  RequestLabel label{.id = offered == context.client_metadata().end()
-                               ? request_id()
-                               : request_id({offered->second.data(), offered->second.size()}),
-                     .api = "grpc"};
+  RequestLabel label{.id = request_id(metadata_of(context, kRequestIdKey)), .api = "grpc"};
   context.AddInitialMetadata(kRequestIdKey, label.id);
   return label;
 }
@@ -48,16 +51,10 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor>> 
     answer = std::make_shared<AnswerBuffer>(delivery, [weak = this->weak_from_this()] {
       if (const auto call = weak.lock()) call->update([] {});
     });
-    RequestLabel label = label_call(context);
-    try {
-      Request request = from_api(request_);
-      request.label = std::move(label);
-      request.deadline = deadline_of(context);
-      frontend.generate(std::move(request), answer);
-    } catch (const std::exception& exception) {
-      const RequestError error = RequestError::from(exception);
-      frontend.record_refusal(label, error.kind);
-      answer->fail(error);
+    const RequestLabel label = label_call(context);
+    if (const std::optional<RequestError> error = submit(label)) {
+      frontend.record_refusal(label, error->kind);
+      answer->fail(*error);
     }
     return this;
   }
@@ -108,6 +105,20 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor>> 
   std::optional<grpc::Status> outcome;  // Set once nothing more is to be taken.
 
  private:
+  // Returns why the request did not reach the front-end, if it did not.
+  std::optional<RequestError> submit(const RequestLabel& label) {
+    if (auto error = check_key(context, frontend)) return error;
+    try {
+      Request request = from_api(request_);
+      request.label = label;
+      request.deadline = deadline_of(context);
+      frontend.generate(std::move(request), answer);
+      return std::nullopt;
+    } catch (const std::exception& error) {
+      return RequestError::from(error);
+    }
+  }
+
   const v1::GenerateRequest& request_;
   std::shared_ptr<Call> self_;
   std::mutex mutex_;
@@ -209,11 +220,16 @@ class RefusedStream final : public AnswerStream {
 }  // namespace
 
 grpc::Status status_of(const RequestError& error) {
-  constexpr grpc::StatusCode kCodes[] = {grpc::INVALID_ARGUMENT, grpc::RESOURCE_EXHAUSTED,
-                                         grpc::DEADLINE_EXCEEDED, grpc::UNAVAILABLE,
-                                         grpc::INTERNAL};
+  constexpr grpc::StatusCode kCodes[] = {grpc::INVALID_ARGUMENT,   grpc::UNAUTHENTICATED,
+                                         grpc::RESOURCE_EXHAUSTED, grpc::DEADLINE_EXCEEDED,
+                                         grpc::UNAVAILABLE,        grpc::INTERNAL};
   std::string start = error.message.substr(0, kMaxStatusBytes);
   return {kCodes[static_cast<int>(error.kind)], take_text(start)};
+}
+
+std::optional<RequestError> check_key(const grpc::CallbackServerContext& context,
+                                      const Frontend& frontend) {
+  return frontend.check_key(metadata_of(context, "authorization"));
 }
 
 grpc::ServerUnaryReactor* start_unary_call(Frontend& frontend, const v1::GenerateRequest& request,

@@ -14,6 +14,9 @@ namespace weft {
 using AnswerStream = grpc::ServerWriteReactor<v1::GenerateResponse>;
 
 grpc::Status status_of(const RequestError& error);
+// Frontend::check_key, for the call's metadata.
+std::optional<RequestError> check_key(const grpc::CallbackServerContext& context,
+                                      const Frontend& frontend);
 
 // Each returns a reactor that owns itself until the call is done.
 grpc::ServerUnaryReactor* start_unary_call(Frontend& frontend, const v1::GenerateRequest& request,

@@ -37,6 +37,8 @@ def flags(**options):
         flag = "--" + name.replace("_", "-")
         if value is True:
             words.append(flag)
+        elif isinstance(value, list):
+            words += [flag, *map(str, value)]
         elif value is not None:
             words += [flag, str(value)]
     return words

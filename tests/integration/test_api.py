@@ -103,6 +103,67 @@ def test_draws_follow_the_reference_distribution(server, shared_llama):
     np.testing.assert_allclose(reported, reference[drawn], rtol=0, atol=FLOAT32_TOLERANCE)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"presence_penalty": -2},
+        {"frequency_penalty": -1},
+        {"logit_bias": {65: 7, 66: 8}},
+        {"logit_bias": {65: 9, 66: 9}, "presence_penalty": 1.5, "frequency_penalty": 2},
+    ],
+    ids=str,
+)
+def test_penalties_and_biases_pick_the_token_that_their_definitions_do(
+    server, shared_llama, settings
+):
+    size = shared_llama.vocab_size
+    answer = server.generate(PROMPT, max_tokens=24, ignore_eos=True, logprobs=size, **settings)
+    assert list(answer.token_ids) != tokens(server), "the settings have no effect to check"
+    counts = np.zeros(size)
+    for token, step in zip(answer.token_ids, answer.logprobs, strict=True):
+        scores = np.zeros(size)  # The logits, but for a constant.
+        for one in step.top:
+            scores[one.token_id] = one.logprob + settings.get("logit_bias", {}).get(one.token_id, 0)
+        scores -= counts * settings.get("frequency_penalty", 0)
+        scores -= (counts > 0) * settings.get("presence_penalty", 0)
+        assert token == scores.argmax()
+        counts[token] += 1
+
+
+@pytest.mark.parametrize(("max_tokens", "text"), [(4, "😀"), (2, "\ufffd")])
+def test_a_character_of_several_tokens_streams_whole_or_replaced(server, max_tokens, text):
+    # Each byte in turn is far ahead of all other tokens, until the penalty has hit it.
+    biases = dict(zip("😀".encode(), [100, 80, 60, 40], strict=True))
+    settings = {"logit_bias": biases, "repetition_penalty": 100, "max_tokens": max_tokens}
+    assert server.generate([1], **settings).text == text
+    # Protobuf refuses a text that is not UTF-8.
+    assert [one.text for one in server.stream([1], **settings) if one.text] == [text]
+
+
+def test_a_batch_gives_n_choices_for_each_prompt(server):
+    prompts = (PROMPT, [1, 2, 3])
+    settings = {"n": 2, "temperature": 2, "seed": 1, "max_tokens": 8, "ignore_eos": True}
+    alone = [server.generate(prompt, **settings) for prompt in prompts]
+    expected = [choice.text for one in alone for choice in one.choices]
+    assert len(set(expected)) == 4
+    streamed = [""] * 4
+    for message in server.stream(prompts, **settings):
+        for choice in message.choices:
+            streamed[choice.index] += choice.text
+    assert streamed == expected
+    assert message.usage.prompt_tokens == sum(one.usage.prompt_tokens for one in alone)
+    assert message.usage.completion_tokens == 4 * 8
+
+
+def test_a_stop_string_ends_only_the_choice_that_has_it(server):
+    first, second = server.generate(PROMPT, n=2, **WILD).choices
+    stop = first.text[20:26]
+    cut, whole = server.generate(PROMPT, n=2, stop=[stop], **WILD).choices
+    assert (cut.text, cut.finish_reason) == (first.text[:20], FINISH_STOP)
+    assert whole == second
+    server.wait_until_idle()
+
+
 def test_a_stop_string_cuts_the_text_before_it(server):
     text = server.generate(PROMPT, **WILD).text
     stop = text[40:45]

@@ -41,6 +41,8 @@ def test_a_token_id_out_of_range_is_refused_in_every_field(server, token):
     assert_refused(lambda: server.generate([1, token]), str(token))
     assert_refused(lambda: list(server.stream([1, token])), str(token))
     assert_refused(lambda: server.generate([1], stop_token_ids=[token]), str(token))
+    assert_refused(lambda: server.generate([1], logit_bias={token: 1}), str(token))
+    assert_refused(lambda: server.generate(([1], [token])), str(token))
     assert_refused(lambda: server.call("Detokenize", token_ids=[token]), str(token))
 
 
@@ -72,11 +74,33 @@ def test_an_empty_prompt_is_refused(server):
         ("logprobs", -1),
         ("logprobs", 1025),
         ("stop", [""]),
+        ("n", 0),
+        ("n", 129),
+        ("min_p", 2),
+        ("presence_penalty", 3),
+        ("min_tokens", -1),
     ],
     ids=str,
 )
 def test_a_setting_out_of_range_is_refused_by_name(server, field, value):
     assert_refused(lambda: server.generate([1], **{field: value}), field)
+
+
+def test_a_field_of_a_newer_client_is_refused_not_ignored(server):
+    generate = server.channel.unary_unary("/weft.v1.Inference/Generate")
+    text, field_15 = b"\x0a\x01a", b"\x78\x01"
+    for rest, name in [(field_15, "GenerateRequest"), (b"\x22\x02" + field_15, "Sampling")]:
+        assert_refused(lambda rest=rest: generate(text + rest, timeout=TIMEOUT_S), f"15 .*{name}")
+
+
+def test_a_chat_for_a_model_without_a_template_names_the_way_out(server):
+    assert not server.status().model.has_chat_template
+    chat = {"messages": [{"role": "user", "content": "Hi"}]}
+    assert_refused(lambda: server.generate(chat), "--chat-template")
+
+
+def test_a_chat_template_that_does_not_parse_stops_the_start(serve, llama):
+    assert_start_fails(serve(llama.folder, chat_template="{% if %}", wait=False), "template")
 
 
 def test_a_missing_folder_is_named(serve, tmp_path):

@@ -20,6 +20,7 @@ using std::chrono::milliseconds;
 std::shared_ptr<grpc::Channel> channel_to(const ApiServer& server) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A connection of its own.
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 1024);
   return grpc::CreateCustomChannel(server.address(), grpc::InsecureChannelCredentials(), arguments);
@@ -131,6 +132,18 @@ TEST(ApiServer, APassedDeadlineEndsTheRequest) {
     return fake.steps > 0;
   }));
   EXPECT_TRUE(eventually([&] { return fake.replica.status().load.running == 0; }));
+}
+
+TEST(ApiServer, RefusesAConnectionPastTheLimitUntilAnotherHasClosed) {
+  FakeReplica fake;
+  ApiServer server({.port = 0, .connections = 1});
+  server.open(fake.frontend);
+  auto first = connect(server);
+  EXPECT_EQ(generate(*first), grpc::OK);
+  EXPECT_EQ(generate(*connect(server)), grpc::UNAVAILABLE);
+  EXPECT_EQ(generate(*first), grpc::OK);
+  first.reset();
+  EXPECT_TRUE(eventually([&] { return generate(*connect(server)) == grpc::OK; }));
 }
 
 TEST(ApiServer, RefusesAPortInUse) {

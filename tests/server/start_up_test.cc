@@ -59,7 +59,7 @@ TEST(CommandLine, TakesTheSpellingsOfVllm) {
   EXPECT_EQ(options.executor.dtype, DType::kF16);
   EXPECT_EQ(options.max_model_len, 1000);
   EXPECT_EQ(options.max_num_batched_tokens, 2048);
-  EXPECT_EQ(options.served_model_name, "--max_num_seqs");
+  EXPECT_THAT(options.served_model_names, ElementsAre("--max_num_seqs"));
   EXPECT_FALSE(options.executor.graphs.has_value());
   EXPECT_EQ(with_config("model: m\nno-enforce-eager: false").executor.graphs, false);
 
@@ -71,6 +71,17 @@ TEST(CommandLine, TakesTheSpellingsOfVllm) {
   for (const char* bad : {"1", "-2", "2.5", "k", "4G", "nan", "1kk"}) {
     EXPECT_THAT(error_of([&] { length(bad); }), HasSubstr("--max-model-len")) << bad;
   }
+}
+
+TEST(CommandLine, AListTakesSeveralWordsButNeverTheModel) {
+  const auto vllm = parse<ServeOptions>(
+      {"serve", "m", "--served-model-name", "a", "b", "--api-key", "k", "l", "--tp", "2"});
+  EXPECT_THAT(vllm.served_model_names, ElementsAre("a", "b"));
+  EXPECT_THAT(vllm.frontend.api_keys, ElementsAre("k", "l"));
+  const auto last = parse<ServeOptions>({"serve", "--api-key", "k", "--api-key", "l", "m"});
+  EXPECT_EQ(last.model.name, "m");
+  EXPECT_THAT(last.frontend.api_keys, ElementsAre("k", "l"));
+  EXPECT_THAT(with_config("model: m\napi-key: [k, l]").frontend.api_keys, ElementsAre("k", "l"));
 }
 
 TEST(ConfigFile, ReadsTheItemsOfAListOneByOne) {
@@ -87,7 +98,7 @@ TEST(ConfigFile, TakesAByteOrderMarkAnyLineEndAndNull) {
       with_config("\uFEFFmodel: m\rtp: 2\rserved-model-name: null\rthreads: ~");
   EXPECT_EQ(options.model.name, "m");
   EXPECT_EQ(options.placement.ranks, 2);
-  EXPECT_FALSE(options.served_model_name);
+  EXPECT_TRUE(options.served_model_names.empty());
 }
 
 TEST(ConfigFile, ReadsYamlAndTomlLines) {
@@ -97,7 +108,7 @@ TEST(ConfigFile, ReadsYamlAndTomlLines) {
   EXPECT_EQ(options.model.name, "a#b");
   EXPECT_EQ(options.api.host, "::1");
   EXPECT_EQ(options.executor.max_num_seqs, 3);
-  EXPECT_EQ(options.served_model_name, "x # y");
+  EXPECT_THAT(options.served_model_names, ElementsAre("x # y"));
   EXPECT_THAT(options.placement.gpus, ElementsAre(2, 0));
   EXPECT_EQ(options.executor.graphs, false);
   EXPECT_FALSE(with_config("model: m\nenforce-eager: false").executor.graphs);
@@ -112,7 +123,7 @@ TEST(ConfigFile, NamesTheLineThatItRefuses) {
       {"swap-space: -1", "yaml:1: --swap-space"},
       {"tp: 1\ntp: 2", "yaml:2: tp is set twice"},
       {"tensor_parallel_size: 1\r\ntp: 2", "yaml:2: tp is set twice"},
-      {"served_model_name: [a, b]", "yaml:1: served-model-name takes one value"},
+      {"cache_root: [a, b]", "yaml:1: cache-root takes one value"},
       {"gpus: [0, 1", "yaml:1: expected"},
       {"gpus: [0,, 1]", "yaml:1: expected"},
       {R"(model: "\q")", "yaml:1: unknown escape"},

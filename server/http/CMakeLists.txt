@@ -1,0 +1,14 @@
+weft_library(http
+  SOURCES
+    answer_writer.cc
+    errors.cc
+    exchange.cc
+    fields.cc
+    logprobs.cc
+    mailbox.cc
+    relay.cc
+    requests.cc
+    routes.cc
+    transport.cc
+  PUBLIC weft::frontend
+  PRIVATE Boost::headers fmt::fmt spdlog::spdlog)

@@ -1,0 +1,94 @@
+// The fields of OpenAI's and vLLM's requests that Weft does not act on. A request may hold one only
+// with a value that would not change its answer.
+#pragma once
+
+#include "weft/server/http/fields.h"
+
+namespace weft::http {
+
+inline constexpr UnusedField kUnusedInGeneration[] = {
+    // Labels, and hints on cost or speed.
+    {"user", kAnyValue},
+    {"metadata", kAnyValue},
+    {"safety_identifier", kAnyValue},
+    {"service_tier", kAnyValue},
+    {"prediction", kAnyValue},
+    {"prompt_cache_key", kAnyValue},
+    {"prompt_cache_options", kAnyValue},
+    {"prompt_cache_retention", kAnyValue},
+    {"request_id", kAnyValue},
+
+    {"store", "[false]"},
+    {"response_format", R"([{"type": "text"}])"},
+
+    // vLLM's.
+    {"use_beam_search", "[false]"},
+    {"length_penalty", "[1]"},
+    {"early_stopping", "[false]"},
+    {"include_stop_str_in_output", "[false]"},
+    {"skip_special_tokens", "[true]"},
+    {"spaces_between_special_tokens", "[true]"},
+    {"truncate_prompt_tokens"},
+    {"allowed_token_ids"},
+    {"bad_words", "[[]]", "logit_bias can ban single tokens"},
+    {"prompt_logprobs", "[]", "/v1/completions gives them for echo with logprobs"},
+    {"return_tokens_as_token_ids", "[false]"},
+    {"return_token_ids", "[false]"},
+    {"priority", "[0]"},
+    {"logits_processors", "[[]]"},
+    {"structured_outputs"},
+    {"guided_json"},
+    {"guided_regex"},
+    {"guided_choice"},
+    {"guided_grammar"},
+    {"kv_transfer_params"},
+    {"vllm_xargs", "[{}]"},
+};
+
+inline constexpr UnusedField kUnusedInCompletion[] = {
+    {"suffix", R"([""])"},
+    {"prompt_embeds"},
+    {"add_special_tokens", "[true]", "a prompt of token ids is used as it is"},
+};
+
+// Those that concern the conversation, and so /tokenize too.
+inline constexpr UnusedField kUnusedWithMessages[] = {
+    {"tools", "[[]]"},
+    {"documents", "[[]]"},
+    {"chat_template", "[]", "the server's --chat-template replaces the model's"},
+    {"mm_processor_kwargs", "[{}]"},
+};
+
+inline constexpr UnusedField kUnusedInChat[] = {
+    // Without tools, these four have nothing to choose from.
+    {"tool_choice", R"(["none", "auto"])"},
+    {"function_call", R"(["none", "auto"])"},
+    {"functions", "[[]]"},
+    {"parallel_tool_calls", "[true, false]"},
+
+    {"modalities", R"([["text"]])"},
+    {"audio"},
+    {"moderation"},
+    {"web_search_options"},
+    {"verbosity", R"(["medium"])"},
+    {"reasoning_effort", "[]", "chat_template_kwargs passes settings to the model's template"},
+    {"include_reasoning", "[true]"},
+    {"echo", "[false]"},
+    {"add_special_tokens", "[false]"},
+};
+
+inline constexpr UnusedField kUnusedInMessage[] = {
+    {"audio"},
+    {"function_call"},
+};
+
+inline constexpr UnusedField kUnusedInStreamOptions[] = {
+    {"include_obfuscation", "[true, false]"},
+    {"continuous_usage_stats", "[false]"},
+};
+
+inline constexpr UnusedField kUnusedInTokenize[] = {
+    {"return_token_strs", "[false]"},
+};
+
+}  // namespace weft::http
