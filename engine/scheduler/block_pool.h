@@ -29,7 +29,7 @@ class BlockPool {
     std::string_view salt;
   };
 
-  BlockPool(int size, TokenDigest digest) : size_(size), digest_(digest), buckets_(size / 2 + 1) {}
+  BlockPool(int size, TokenDigest digest) : size_(size), digest_(digest), buckets_(2 * size + 1) {}
 
   int in_use() const { return in_use_; }
   int cached() const { return static_cast<int>(unused_.size()); }
@@ -59,8 +59,8 @@ class BlockPool {
 
     auto operator<=>(const Key&) const = default;
   };
-  // A tree, so that a client that fills one bucket does not make it slow. Sequences that computed
-  // the same prefix side by side each have an entry.
+  // A tree, because one prefix may be followed by any number of blocks. Sequences that computed the
+  // same block side by side each have an entry.
   using Bucket = std::multimap<Key, BlockId>;
 
   struct Block {
@@ -72,7 +72,10 @@ class BlockPool {
   };
 
   Key key_of(Content content) const;
-  std::size_t bucket_of(const Key& key) const { return (key.digest + key.after) % buckets_.size(); }
+  // Prefixes are numbered as they come, so the buckets that a step uses lie close together.
+  std::size_t bucket_of(const Key& key) const {
+    return (key.after != 0 ? key.after : key.digest) % buckets_.size();
+  }
 
   int size_;
   TokenDigest digest_;

@@ -10,7 +10,7 @@ namespace {
 
 using State = Sequence::State;
 
-const SchedulerOptions& checked(const SchedulerOptions& options) {
+SchedulerOptions checked(const SchedulerOptions& options) {
   if (std::min({options.max_num_seqs, options.max_num_batched_tokens, options.kv_block_tokens}) <
       1) {
     throw std::invalid_argument("the scheduler's limits must be positive");
@@ -26,8 +26,10 @@ Sequences::iterator place_of(const Sequence& sequence) {
   return *sequence.job->choices[sequence.choice];
 }
 
-// In two stages, because a sequence holds the address of its output.
-void prefetch_after(std::size_t index, std::span<Sequence* const> sequences) {
+// In two stages, because a sequence holds the address of its output. GCC drops a call to a function
+// that only prefetches, so it must be inlined.
+[[gnu::always_inline]] inline void prefetch_after(std::size_t index,
+                                                  std::span<Sequence* const> sequences) {
   constexpr std::size_t kLead = 8;
   if (index + 2 * kLead >= sequences.size()) return;
   __builtin_prefetch(&sequences[index + 2 * kLead]->output);
@@ -429,7 +431,7 @@ void Scheduler::end(Sequence& sequence) {
     ended.splice(ended.end(), list, place);
   }
   if (was_next_in_queue && !is_next_in_queue(&job)) drop_fork_point();
-  if (--job.open_choices == 0) jobs_.erase(JobId{job.asked.id});
+  if (--job.open_choices == 0) jobs_.erase(jobs_.find(job.asked.id));
 }
 
 void Scheduler::end_lease(Lease lease) {
