@@ -50,7 +50,7 @@ using Block = std::vector<Statement>;
 
 struct Branch {
   const Expression* condition = nullptr;  // Null for `else`.
-  Block body{};
+  Block body;  // Clang cannot give it an initializer while Statement is incomplete.
 };
 
 struct Binding {
