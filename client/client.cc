@@ -1,50 +1,59 @@
 #include "weft/client/client.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
+#include <fmt/core.h>
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <string_view>
 #include <utility>
 
-#include "weft/client/address.h"
+#include "weft/client/channel.h"
 #include "weft/v1/inference.grpc.pb.h"
 
 namespace weft {
 namespace {
 
-// Protobuf would send such text, and the server would fail to parse it without saying why.
-void require_text(std::string_view text, const std::string& what) {
+bool is_utf8(std::string_view text) {
   while (!text.empty()) {
     int32_t code_point = 0;
     const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
                                          std::ssize(text), &code_point);
-    if (length < 0) throw std::invalid_argument(what + " is not valid UTF-8");
+    if (length < 0) return false;
     text.remove_prefix(length);
   }
+  return true;
 }
 
-void require_text(const v1::GenerateRequest& request) {
-  require_text(request.text(), "the prompt");
-  for (const std::string& stop : request.stopping().stop()) require_text(stop, "a stop string");
-}
-
-std::shared_ptr<grpc::Channel> open_channel(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  // A long answer with log-probabilities exceeds the default of 4 MiB.
-  arguments.SetMaxReceiveMessageSize(-1);
-  // Otherwise a new client would inherit the reconnection back-off of an earlier one.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  if (is_local_address(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+// Protobuf would send other bytes in a string, and the server would fail to parse the request
+// without saying why.
+void require_text(const google::protobuf::Message& message, const std::string& path = "") {
+  using Field = google::protobuf::FieldDescriptor;
+  const google::protobuf::Reflection& access = *message.GetReflection();
+  std::vector<const Field*> fields;
+  access.ListFields(message, &fields);
+  for (const Field* field : fields) {
+    if (field->type() != Field::TYPE_STRING && field->type() != Field::TYPE_MESSAGE) continue;
+    const bool is_list = field->is_repeated();
+    for (int i = 0; i < (is_list ? access.FieldSize(message, field) : 1); ++i) {
+      const std::string name = path + field->name() + (is_list ? fmt::format("[{}]", i) : "");
+      if (field->type() == Field::TYPE_MESSAGE) {
+        require_text(is_list ? access.GetRepeatedMessage(message, field, i)
+                             : access.GetMessage(message, field),
+                     name + ".");
+      } else if (!is_utf8(is_list ? access.GetRepeatedString(message, field, i)
+                                  : access.GetString(message, field))) {
+        throw std::invalid_argument("the request's " + name + " is not valid UTF-8");
+      }
+    }
+  }
 }
 
 // The context of one call. Destroying it cancels the call, if that is unfinished.
 class CallContext {
  public:
-  explicit CallContext(const CallOptions& options)
+  CallContext(const CallOptions& options, const std::string& api_key)
       : on_stop_(options.stop_token, [this] { context_.TryCancel(); }) {
+    add_metadata(context_, api_key, options.request_id);
     if (!options.timeout) return;
     // gRPC would still send the call, and let a quick answer beat its timer.
     if (options.timeout->count() <= 0)
@@ -64,52 +73,58 @@ class CallContext {
 }  // namespace
 
 struct Client::Connection {
-  explicit Connection(std::string server)
-      : address(std::move(server)), channel(open_channel(address)), stub(channel) {}
+  Connection(std::string server, std::string key)
+      : address(std::move(server)),
+        api_key(std::move(key)),
+        channel(open_channel(address)),
+        stub(channel) {}
 
   void check(const grpc::Status& status) const {
     if (status.ok()) return;
-    std::string message = status.error_message();
-    if (status.error_code() == grpc::UNIMPLEMENTED) {
-      message = "the server at " + address + " does not offer this call of weft.v1.Inference";
-    } else if (status.error_code() == grpc::UNAVAILABLE &&
-               channel->GetState(false) != GRPC_CHANNEL_READY) {
-      message = "cannot reach a server at " + address + ": " + message +
-                "\n  check the address, and that `weft serve` is running there";
-    } else if (status.error_code() == grpc::UNAVAILABLE) {
-      message = "the server at " + address + " is unavailable: " + message;
-    }
-    throw RpcError(status.error_code(), message);
+    throw RpcError(status.error_code(), explain_failure(status, *channel, address));
   }
 
   template <typename Request, typename Response>
   Response call(grpc::Status (v1::Inference::Stub::*method)(grpc::ClientContext*, const Request&,
                                                             Response*),
                 const Request& request, const CallOptions& options) {
-    CallContext context(options);
+    require_text(request);
+    CallContext context(options, api_key);
     Response response;
     check((stub.*method)(context.get(), request, &response));
     return response;
   }
 
+  std::vector<int32_t> tokenize(v1::TokenizeRequest& request, const TokenizeOptions& options) {
+    if (options.add_special_tokens) request.set_add_special_tokens(*options.add_special_tokens);
+    const auto response = call(&v1::Inference::Stub::Tokenize, request, options.call);
+    return {response.token_ids().begin(), response.token_ids().end()};
+  }
+
   std::string address;
+  std::string api_key;
   std::shared_ptr<grpc::Channel> channel;
   v1::Inference::Stub stub;
 };
 
-Client::Client(std::string address)
-    : connection_(std::make_shared<Connection>(std::move(address))) {}
+void add_message(v1::Chat& chat, std::string role, std::string content) {
+  v1::ChatMessage& message = *chat.add_messages();
+  message.set_role(std::move(role));
+  message.set_content(std::move(content));
+}
+
+Client::Client(std::string address, std::string api_key)
+    : connection_(std::make_shared<Connection>(std::move(address), std::move(api_key))) {}
 
 v1::GenerateResponse Client::generate(const v1::GenerateRequest& request,
                                       const CallOptions& options) const {
-  require_text(request);
   return connection_->call(&v1::Inference::Stub::Generate, request, options);
 }
 
 void Client::generate_stream(const v1::GenerateRequest& request, const StreamCallback& callback,
                              const CallOptions& options) const {
   require_text(request);
-  CallContext context(options);
+  CallContext context(options, connection_->api_key);
   const auto reader = connection_->stub.GenerateStream(context.get(), request);
   for (v1::GenerateResponse message; reader->Read(&message);) {
     if (!callback(message)) return;
@@ -119,12 +134,16 @@ void Client::generate_stream(const v1::GenerateRequest& request, const StreamCal
 
 std::vector<int32_t> Client::tokenize(const std::string& text,
                                       const TokenizeOptions& options) const {
-  require_text(text, "the text");
   v1::TokenizeRequest request;
   request.set_text(text);
-  request.set_add_special_tokens(options.add_special_tokens);
-  const auto response = connection_->call(&v1::Inference::Stub::Tokenize, request, options.call);
-  return {response.token_ids().begin(), response.token_ids().end()};
+  return connection_->tokenize(request, options);
+}
+
+std::vector<int32_t> Client::tokenize_chat(const v1::Chat& chat,
+                                           const TokenizeOptions& options) const {
+  v1::TokenizeRequest request;
+  *request.mutable_chat() = chat;
+  return connection_->tokenize(request, options);
 }
 
 std::string Client::detokenize(std::span<const int32_t> ids,

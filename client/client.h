@@ -30,16 +30,19 @@ class RpcError : public std::runtime_error {
   grpc::StatusCode code_;
 };
 
-// Either of these also ends the server's work on the call.
+// A timeout or a stop also ends the server's work on the call.
 struct CallOptions {
   // For the whole call, even a stream. Past it, the call fails with DEADLINE_EXCEEDED.
   std::optional<std::chrono::milliseconds> timeout{};
   // A stop request, from any thread, fails the call with CANCELLED.
   std::stop_token stop_token{};
+  // Names the request in the server's log. Printable ASCII; if empty, the server picks one.
+  std::string request_id{};
 };
 
 struct TokenizeOptions {
-  bool add_special_tokens = true;
+  // If unset, as for a prompt: true for a text, and false for a chat, whose template has them.
+  std::optional<bool> add_special_tokens{};
   CallOptions call{};
 };
 
@@ -47,6 +50,9 @@ struct DetokenizeOptions {
   bool skip_special_tokens = false;
   CallOptions call{};
 };
+
+// `role` is such as "system", "user" or "assistant".
+void add_message(v1::Chat& chat, std::string role, std::string content);
 
 // Calls throw RpcError, or std::invalid_argument for text that is not UTF-8. Threads may share one
 // client, and copies share its connection.
@@ -56,8 +62,8 @@ class Client {
   using StreamCallback = std::function<bool(const v1::GenerateResponse&)>;
 
   // HOST:PORT or unix:PATH. Connects on the first call, and never through a proxy if the address
-  // is loopback or a Unix socket.
-  explicit Client(std::string address);
+  // is loopback or a Unix socket. `api_key` is one of the server's --api-key, if it has any.
+  explicit Client(std::string address, std::string api_key = "");
 
   v1::GenerateResponse generate(const v1::GenerateRequest& request,
                                 const CallOptions& options = {}) const;
@@ -68,6 +74,8 @@ class Client {
                        const CallOptions& options = {}) const;
 
   std::vector<int32_t> tokenize(const std::string& text, const TokenizeOptions& options = {}) const;
+  std::vector<int32_t> tokenize_chat(const v1::Chat& chat,
+                                     const TokenizeOptions& options = {}) const;
   std::string detokenize(std::span<const int32_t> ids, const DetokenizeOptions& options = {}) const;
   v1::GetStatusResponse status(const CallOptions& options = {}) const;
 

@@ -46,6 +46,16 @@ void add_replica(int index, const v1::ReplicaStatus& replica, TextTable& table) 
   table.push_back(
       {"KV cache", fmt::format("{} of {} blocks in use, {} tokens each", replica.kv_blocks_in_use(),
                                replica.kv_blocks(), replica.kv_block_tokens())});
+  table.push_back(
+      {"prefix cache",
+       fmt::format("{} idle blocks kept, {} of {} tokens found so far", replica.kv_blocks_cached(),
+                   replica.prefix_hit_tokens(), replica.prefix_query_tokens())});
+  if (replica.swap_blocks() > 0) {
+    table.push_back(
+        {"swap space", fmt::format("{} of {} blocks in use by {} requests, {} swaps so far",
+                                   replica.swap_blocks_in_use(), replica.swap_blocks(),
+                                   replica.swapped_requests(), replica.swaps())});
+  }
   for (const v1::Tactic& tactic : replica.tactics()) {
     std::string text = fmt::format("from {} tokens{}, {}", tactic.min_tokens(),
                                    tactic.graph() ? " in a graph" : "", describe(tactic));
@@ -68,13 +78,19 @@ void run_status(const Client& client, const StatusOptions& options, std::ostream
     return;
   }
   const v1::ModelStatus& model = status.model();
-  TextTable table = {{"server", fmt::format("weft {}, {}", status.version(),
-                                            status.ready() ? "ready" : "not ready")},
-                     {"model", fmt::format("{} ({})", model.name(), model.family())},
-                     {"dtype", model.dtype()},
-                     {"quantization", model.quantization()},
-                     {"vocabulary", fmt::format("{} tokens", model.vocab_size())},
-                     {"max length", fmt::format("{} tokens", model.max_model_len())}};
+  TextTable table = {
+      {"server",
+       fmt::format("weft {}, {}", status.version(), status.ready() ? "ready" : "not ready")},
+      {"model", fmt::format("{} ({})", model.name(), model.family())},
+      {"dtype", model.dtype()},
+      {"quantization", model.quantization()},
+      {"vocabulary", fmt::format("{} tokens", model.vocab_size())},
+      {"max length", fmt::format("{} tokens", model.max_model_len())},
+      {"chat template", model.has_chat_template() ? "yes" : "none"},
+      {"open requests",
+       fmt::format("{} of at most {}", status.open_requests(), status.max_open_requests())},
+      {"tokens so far",
+       fmt::format("{} in, {} out", status.prompt_tokens(), status.generation_tokens())}};
   for (int i = 0; i < status.replicas_size(); ++i) add_replica(i, status.replicas(i), table);
   print_table(table, out);
 }

@@ -3,11 +3,14 @@
 
 #include <functional>
 #include <iosfwd>
+#include <stop_token>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "weft/client/commands/bench_latency.h"
+#include "weft/client/commands/bench_serve.h"
+#include "weft/client/commands/chat.h"
 #include "weft/client/commands/generate.h"
 #include "weft/client/commands/status.h"
 
@@ -17,7 +20,8 @@ class App;
 
 namespace weft {
 
-using ClientAction = std::variant<GenerateOptions, StatusOptions, LatencyOptions>;
+using ClientAction = std::variant<GenerateOptions, ChatCommandOptions, StatusOptions,
+                                  LatencyOptions, ServeBenchOptions>;
 
 struct ClientSubcommand {
   CLI::App* app;
@@ -28,7 +32,8 @@ struct ClientSubcommand {
 // Adds the commands, and `bench` to hold some. The caller adds --server and the server's flags.
 std::vector<ClientSubcommand> add_client_commands(CLI::App& weft);
 
-// `address` is the server's for gRPC.
-void run_client_action(const ClientAction& action, const std::string& address, std::ostream& out);
+// `address` is the server's for gRPC. `stop` ends a wait for the user.
+void run_client_action(const ClientAction& action, const std::string& address,
+                       const std::string& api_key, std::ostream& out, const std::stop_token& stop);
 
 }  // namespace weft

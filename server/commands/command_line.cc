@@ -137,6 +137,7 @@ class Parser {
     add_worker_flags();
     for (const ClientSubcommand& client : clients_) {
       Flags(*client.app).value("--server", address_, "HOST:PORT of a running server");
+      add_key_flag(*client.app, "The key to send; a private server asks for it too");
       if (client.takes_model) add_server_flags(*client.app, "--model");
     }
     add_overlap_bench_flags();
@@ -163,7 +164,7 @@ class Parser {
     if (*serve_) return {serve_command(*serve_), log_};
     if (*worker_) return {worker_command(), log_};
     for (const ClientSubcommand& client : clients_) {
-      if (*client.app) return {ClientCommand{server_for(*client.app), client.action()}, log_};
+      if (*client.app) return {client_command(client), log_};
     }
     if (*overlap_) {
       overlap_options_.server = serve_command(*overlap_);
@@ -257,6 +258,12 @@ class Parser {
     worker_options_.placement.ranks = 1;
     check_placement(worker_options_.placement);
     return worker_options_;
+  }
+
+  ClientCommand client_command(const ClientSubcommand& client) {
+    ClientCommand command{server_for(*client.app), client.action()};
+    if (!server_.frontend.api_keys.empty()) command.api_key = server_.frontend.api_keys.front();
+    return command;
   }
 
   std::variant<std::string, ServeOptions> server_for(CLI::App& command) {

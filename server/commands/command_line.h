@@ -27,6 +27,7 @@ struct WorkerCommand {
 struct ClientCommand {
   std::variant<std::string, ServeOptions> server;  // An address, or a private server to start.
   ClientAction action;
+  std::string api_key{};
 };
 
 struct CommandLine {

@@ -37,10 +37,10 @@ void run(const WorkerCommand& command) {
 }
 
 void run(const ClientCommand& command) {
-  const auto act_on = [&action = command.action](const std::string& address) {
-    run_client_action(action, address, std::cout);
+  const auto act_on = [&](const std::string& address, const std::stop_token& stop) {
+    run_client_action(command.action, address, command.api_key, std::cout, stop);
   };
-  if (const auto* address = std::get_if<std::string>(&command.server)) return act_on(*address);
+  if (const auto* address = std::get_if<std::string>(&command.server)) return act_on(*address, {});
   serve(std::get<ServeOptions>(command.server), act_on);
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <future>
+#include <thread>
 
 #include "weft/kernels/core/attention.h"
 #include "weft/server/commands/apis.h"
@@ -139,16 +140,17 @@ void serve(const ServeOptions& options, const ServerTask& task) {
   if (!task) return server.run(options, [] {});
 
   // The task gets the other thread, since the workers live only as long as the one that forks them.
-  std::future<void> outcome;
+  std::packaged_task<void(const std::string&, const std::stop_token&)> run_task(task);
+  std::future<void> outcome = run_task.get_future();
+  std::jthread runner;
   server.run(options, [&] {
-    outcome = std::async(std::launch::async, [&] {
-      std::packaged_task<void(const std::string&)> run_task(task);
-      run_task(api.grpc_address());
+    runner = std::jthread([&](const std::stop_token& ended) {
+      run_task(api.grpc_address(), ended);
       server.stop();
-      run_task.get_future().get();
     });
   });
-  if (!outcome.valid()) throw std::runtime_error("interrupted before the server was ready");
+  if (!runner.joinable()) throw std::runtime_error("interrupted before the server was ready");
+  runner.request_stop();
   outcome.get();
 }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -30,7 +31,8 @@ struct ServeOptions {
   std::string cache_root{};
 };
 
-using ServerTask = std::function<void(const std::string& address)>;
+// `ended` tells a task that waits for something else that the server has ended.
+using ServerTask = std::function<void(const std::string& address, const std::stop_token& ended)>;
 
 // Serves until SIGINT or SIGTERM or, given a task, until that returns. Throws if the server or the
 // task fails. No worker is left either way. Call it on the main thread.

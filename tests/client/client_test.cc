@@ -34,11 +34,14 @@ using testing::HasSubstr;
 constexpr const char* kStatus = R"(
   version: "1.2.3" ready: true
   model { name: "org/tiny" family: "llama" dtype: "bfloat16" quantization: "int8"
-          vocab_size: 50 max_model_len: 64 }
+          vocab_size: 50 max_model_len: 64 has_chat_template: true }
+  open_requests: 4 max_open_requests: 90 prompt_tokens: 800 generation_tokens: 60
   replicas {
     ranks { rank: 0 device: "cuda:0" device_name: "Card" pid: 10 }
     ranks { rank: 1 device: "cuda:1" device_name: "Card" pid: 11 }
     running_requests: 3 kv_block_tokens: 16 kv_blocks: 100 kv_blocks_in_use: 7
+    kv_blocks_cached: 12 prefix_query_tokens: 700 prefix_hit_tokens: 320
+    swap_blocks: 40 swap_blocks_in_use: 6 swapped_requests: 2 swaps: 8
     steps { schedule: "interleave" chunks: 2 reduce: "scatter" count: 5 }
     steps { schedule: "off" chunks: 1 reduce: "nccl" graph: true count: 9 }
     tactics { min_tokens: 512 schedule: "split" chunks: 4 reduce: "nccl" gemm: "own" gemm_sms: 116 }
@@ -75,8 +78,11 @@ class FakeInference : public v1::Inference::Service {
 
   grpc::Status Tokenize(grpc::ServerContext*, const v1::TokenizeRequest* request,
                         v1::TokenizeResponse* response) override {
-    if (request->add_special_tokens()) response->add_token_ids('^');
+    if (request->has_add_special_tokens() ? request->add_special_tokens() : !request->has_chat())
+      response->add_token_ids('^');
     for (const char byte : request->text()) response->add_token_ids(byte);
+    for (const auto& message : request->chat().messages())
+      response->add_token_ids(message.role()[0]);
     return grpc::Status::OK;
   }
 
@@ -89,10 +95,14 @@ class FakeInference : public v1::Inference::Service {
     return grpc::Status::OK;
   }
 
-  grpc::Status GetStatus(grpc::ServerContext*, const v1::GetStatusRequest*,
+  grpc::Status GetStatus(grpc::ServerContext* context, const v1::GetStatusRequest*,
                          v1::GetStatusResponse* response) override {
     google::protobuf::TextFormat::ParseFromString(kStatus, response);
     response->set_ready(ready);
+    for (const auto& [key, value] : context->client_metadata()) {
+      if (key != "authorization" && key != "x-request-id") continue;
+      response->mutable_version()->append(",").append(value.data(), value.size());
+    }
     return grpc::Status::OK;
   }
 
@@ -162,6 +172,19 @@ TEST_F(ClientTest, TokenizesAndDetokenizes) {
   EXPECT_EQ(client.detokenize(client.tokenize("ab"), {.skip_special_tokens = true}), "ab");
 }
 
+TEST_F(ClientTest, TokenizesAChatWithoutAddingSpecialTokens) {
+  v1::Chat chat;
+  add_message(chat, "system", "a");
+  add_message(chat, "user", "b");
+  EXPECT_THAT(client.tokenize_chat(chat), testing::ElementsAre('s', 'u'));
+}
+
+TEST_F(ClientTest, SendsItsKeyAndARequestIdUnlessGrpcCannot) {
+  EXPECT_EQ(Client(address, "key").status({.request_id = "id"}).version(), "1.2.3,Bearer key,id");
+  EXPECT_THROW(client.status({.request_id = "a\nb"}), std::invalid_argument);
+  EXPECT_THROW(Client(address, "cl\xC3\xA9").status(), std::invalid_argument);
+}
+
 TEST_F(ClientTest, PassesOnTheCodeAndTheWordsOfARefusal) {
   const auto call = [&] { client.generate({}); };
   EXPECT_EQ(code_of(call), grpc::INVALID_ARGUMENT);
@@ -177,8 +200,15 @@ TEST_F(ClientTest, NamesTheAddressThatItCannotReach) {
 TEST_F(ClientTest, RefusesTextThatIsNotUtf8) {
   EXPECT_THROW(client.tokenize("\xFF"), std::invalid_argument);
   EXPECT_THAT(error_of([&] { run_generate(client, {.prompt = "caf\xE9"}, out); }),
-              HasSubstr("the prompt is not valid UTF-8"));
-  EXPECT_THROW(run_generate(client, {.stop = {"\xE9"}}, out), std::invalid_argument);
+              HasSubstr("text is not valid UTF-8"));
+  EXPECT_THROW(run_generate(client, {.answer = {.stop = {"\xE9"}}}, out), std::invalid_argument);
+
+  v1::GenerateRequest request;
+  v1::Chat& chat = *request.mutable_batch()->add_prompts()->mutable_chat();
+  add_message(chat, "user", "caf\xC3\xA9");
+  add_message(chat, "user", "caf\xE9");
+  EXPECT_EQ(error_of([&] { client.generate(request); }),
+            "the request's batch.prompts[0].chat.messages[1].content is not valid UTF-8");
 }
 
 TEST_F(ClientTest, CancelsAStreamWhenTheCallbackDeclinesOrThrows) {
@@ -237,24 +267,30 @@ TEST(Address, IsLocalOnlyForLoopbackAndUnixSockets) {
 }
 
 TEST_F(ClientTest, GeneratePrintsOnlyTheNewTextAndSendsOnlyWhatIsSet) {
-  run_generate(client, {.prompt = "count", .max_tokens = 3}, out);
+  run_generate(client, {.prompt = "count", .answer = {.max_tokens = 3}}, out);
   EXPECT_EQ(out.str(), "0 1 2\n");
   run_generate(client,
                {.prompt = "p",
-                .max_tokens = 1,
-                .temperature = 0,
-                .top_k = 4,
-                .top_p = 0.5,
-                .seed = 7,
-                .stop = {"a", "b"},
-                .ignore_eos = true},
+                .answer = {.max_tokens = 1,
+                           .min_tokens = 1,
+                           .temperature = 0,
+                           .top_k = 4,
+                           .top_p = 0.5,
+                           .min_p = 0.25,
+                           .repetition_penalty = 2,
+                           .presence_penalty = 1,
+                           .frequency_penalty = -1,
+                           .seed = 7,
+                           .stop = {"a", "b"},
+                           .ignore_eos = true}},
                out);
   const auto streams = service.streams();
   EXPECT_EQ(streams.at(0).ShortDebugString(),
             R"(text: "count" sampling { } stopping { max_tokens: 3 })");
   EXPECT_EQ(streams.at(1).ShortDebugString(),
-            R"(text: "p" sampling { temperature: 0 top_k: 4 top_p: 0.5 seed: 7 } )"
-            R"(stopping { max_tokens: 1 stop: "a" stop: "b" ignore_eos: true })");
+            R"(text: "p" sampling { temperature: 0 top_k: 4 top_p: 0.5 seed: 7 min_p: 0.25 )"
+            R"(repetition_penalty: 2 presence_penalty: 1 frequency_penalty: -1 } )"
+            R"(stopping { max_tokens: 1 stop: "a" stop: "b" ignore_eos: true min_tokens: 1 })");
 }
 
 TEST_F(ClientTest, GenerateKeepsTheTextBeforeAFailure) {
@@ -271,21 +307,26 @@ TEST_F(ClientTest, GenerateStopsWhenItsOutputIsClosed) {
 
 TEST_F(ClientTest, StatusPrintsATable) {
   run_status(client, {}, out);
-  EXPECT_EQ(out.str(), R"(server        weft 1.2.3, ready
-model         org/tiny (llama)
-dtype         bfloat16
-quantization  int8
-vocabulary    50 tokens
-max length    64 tokens
+  EXPECT_EQ(out.str(), R"(server         weft 1.2.3, ready
+model          org/tiny (llama)
+dtype          bfloat16
+quantization   int8
+vocabulary     50 tokens
+max length     64 tokens
+chat template  yes
+open requests  4 of at most 90
+tokens so far  800 in, 60 out
 
-replica       0
-rank 0        cuda:0 (Card), pid 10
-rank 1        cuda:1 (Card), pid 11
-requests      3 running, 0 waiting, 0 preempted so far
-KV cache      7 of 100 blocks in use, 16 tokens each
-tactic        from 512 tokens, overlap split in 4 chunks, reduce nccl, own GEMM, 116 SMs
-steps         5 with overlap interleave in 2 chunks, reduce scatter
-steps         9 with overlap off, reduce nccl, from a graph
+replica        0
+rank 0         cuda:0 (Card), pid 10
+rank 1         cuda:1 (Card), pid 11
+requests       3 running, 0 waiting, 0 preempted so far
+KV cache       7 of 100 blocks in use, 16 tokens each
+prefix cache   12 idle blocks kept, 320 of 700 tokens found so far
+swap space     6 of 40 blocks in use by 2 requests, 8 swaps so far
+tactic         from 512 tokens, overlap split in 4 chunks, reduce nccl, own GEMM, 116 SMs
+steps          5 with overlap interleave in 2 chunks, reduce scatter
+steps          9 with overlap off, reduce nccl, from a graph
 )");
 }
 

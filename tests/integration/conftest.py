@@ -1,5 +1,6 @@
 import contextlib
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -69,6 +70,14 @@ def _skip_without_gpu(request):
 def checkpoint_named(tmp_path_factory):
     """Writes a fresh copy of a random checkpoint."""
     return lambda name: Checkpoint(name, tmp_path_factory.mktemp(name))
+
+
+@pytest.fixture
+def deaf_port():
+    """A loopback port that is taken, and refuses connections."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound.getsockname()[1]
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 
 import pytest
 
@@ -41,7 +40,11 @@ def test_generate_reports_the_servers_refusal(build, server):
     assert "300" in result.stderr
 
 
-@pytest.mark.parametrize("command", [["status"], ["generate", PROMPT]], ids=lambda words: words[0])
+@pytest.mark.parametrize(
+    "command",
+    [["status"], ["generate", PROMPT], ["chat"], ["bench", "serve"]],
+    ids=lambda words: words[0],
+)
 def test_a_client_names_the_server_that_it_cannot_reach(build, command, deaf_port):
     address = f"127.0.0.1:{deaf_port}"
     result = build.run(*command, "--server", address)
@@ -110,14 +113,6 @@ def test_a_wrong_variable_exits_with_2(build):
     result = build.run("serve", "m", env={"WEFT_OVERLAP": "sideways", "HF_HUB_OFFLINE": "1"})
     assert result.returncode == 2
     assert "sideways" in result.stderr
-
-
-@pytest.fixture
-def deaf_port():
-    """A loopback port that is taken, and refuses connections."""
-    with socket.socket() as bound:
-        bound.bind(("127.0.0.1", 0))
-        yield bound.getsockname()[1]
 
 
 def test_loopback_is_never_reached_through_a_proxy(build, server, llama, deaf_port):
