@@ -18,6 +18,7 @@ constexpr int kMaxRanks = 256;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxSeqs = 1 << 16;
 constexpr int kMaxStepTokens = 1 << 20;
+constexpr double kMaxSwapGib = 1 << 16;
 constexpr double kMaxTimeoutSeconds = 1e6;
 
 void add_device_flags(const Flags& add, PlacementOptions& placement) {
@@ -59,7 +60,8 @@ void add_model_flags(const Flags& add, ServeOptions& options) {
   using enum DType;
   ExecutorOptions& executor = options.executor;
   add.value("--revision", options.model.revision, "Branch, tag or commit on the hub");
-  add.value("--served-model-name", options.served_model_name, "The name that clients see");
+  add.list("--served-model-name", options.served_model_names,
+           "The names that clients may give; answers bear the first [default: MODEL]");
   add.choice("--dtype", executor.dtype,
              {{"auto", std::nullopt},
               {"bfloat16", kBF16},
@@ -91,6 +93,8 @@ void add_capacity_flags(const Flags& add, ServeOptions& options) {
             "Each rank's KV cache, such as 8G [default: what is left on a GPU, 4G on the CPU]")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
       ->transform(refuse_negative);
+  add.number("--swap-space", options.kv_budget.swap_gib, 0, kMaxSwapGib,
+             "GiB of host memory for each rank, to keep preempted requests; 0 recomputes them");
 }
 
 void add_request_flags(const Flags& add, ServeOptions& options) {
@@ -102,6 +106,13 @@ void add_request_flags(const Flags& add, ServeOptions& options) {
               "Requests that wait or run; more are refused");
   add.number("--request-timeout", options.frontend.request_timeout_s, 0, kMaxTimeoutSeconds,
              "Seconds after which a request is ended; 0 is never");
+}
+
+// An empty one is what a shell makes of a variable that is not set. The message never has the key.
+std::string refuse_unsendable_key(const std::string& key) {
+  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
+  if (!key.empty() && std::ranges::all_of(key, is_visible)) return {};
+  return "a key must be printable ASCII, with no space, and not empty";
 }
 
 void check_placement(const PlacementOptions& placement) {
@@ -122,9 +133,11 @@ class Parser {
     app_.set_version_flag("--version", std::string("weft ") + kVersion);
     app_.require_subcommand(0, 1);
     add_server_flags(*serve_, "MODEL,--model");
+    add_key_flag(*serve_, "Clients must send one of these keys, except for health and metrics");
     add_worker_flags();
     for (const ClientSubcommand& client : clients_) {
       Flags(*client.app).value("--server", address_, "HOST:PORT of a running server");
+      add_key_flag(*client.app, "The key to send; a private server asks for it too");
       if (client.takes_model) add_server_flags(*client.app, "--model");
     }
     add_overlap_bench_flags();
@@ -133,6 +146,12 @@ class Parser {
   CommandLine parse(std::span<const char* const> arguments) {
     try {
       std::vector<std::string> words = typed_words(app_, arguments);
+      // As in vLLM, these take all the words that follow, unless the model might be one of them.
+      if (words.size() > 1 && !words[1].starts_with('-')) {
+        for (const char* name : {"--api-key", "--served-model-name"}) {
+          serve_->get_option(name)->allow_extra_args();
+        }
+      }
       std::ranges::reverse(words);  // CLI11 takes them from the back.
       app_.parse(words);
     } catch (const CLI::CallForHelp&) {
@@ -145,7 +164,7 @@ class Parser {
     if (*serve_) return {serve_command(*serve_), log_};
     if (*worker_) return {worker_command(), log_};
     for (const ClientSubcommand& client : clients_) {
-      if (*client.app) return {ClientCommand{server_for(*client.app), client.action()}, log_};
+      if (*client.app) return {client_command(client), log_};
     }
     if (*overlap_) {
       overlap_options_.server = serve_command(*overlap_);
@@ -185,6 +204,10 @@ class Parser {
                "json is one object a line");
     add.value("--log-level", log_.level, "The least that is logged")
         ->check(CLI::IsMember(std::vector<std::string>{"debug", "info", "warning", "error"}));
+  }
+
+  void add_key_flag(CLI::App& command, const char* help) {
+    Flags(command).list("--api-key", server_.frontend.api_keys, help)->check(refuse_unsendable_key);
   }
 
   void add_worker_flags() {
@@ -235,6 +258,12 @@ class Parser {
     worker_options_.placement.ranks = 1;
     check_placement(worker_options_.placement);
     return worker_options_;
+  }
+
+  ClientCommand client_command(const ClientSubcommand& client) {
+    ClientCommand command{server_for(*client.app), client.action()};
+    if (!server_.frontend.api_keys.empty()) command.api_key = server_.frontend.api_keys.front();
+    return command;
   }
 
   std::variant<std::string, ServeOptions> server_for(CLI::App& command) {

@@ -5,8 +5,10 @@
 
 #include <cstdlib>
 #include <future>
+#include <thread>
 
 #include "weft/kernels/core/attention.h"
+#include "weft/server/commands/apis.h"
 #include "weft/server/commands/local_ranks.h"
 #include "weft/server/commands/model_length.h"
 #include "weft/server/commands/tuning.h"
@@ -17,7 +19,10 @@ namespace {
 
 ServedModel served_model(const ServeOptions& options, const RankPlan& plan) {
   const ExecutorOptions& executor = plan.executor;
-  ServedModel model{.name = options.served_model_name.value_or(options.model.name),
+  std::vector<std::string> names = options.served_model_names;
+  if (names.empty()) names = {options.model.name};
+  ServedModel model{.name = names.front(),
+                    .aliases = {names.begin() + 1, names.end()},
                     .family = plan.model.family,
                     .quantization = std::string(name_of(executor.quantization)),
                     .vocab_size = plan.model.vocab_size,
@@ -32,13 +37,15 @@ ServedModel served_model(const ServeOptions& options, const RankPlan& plan) {
   if (executor.load_format != LoadFormat::kDummy ||
       std::filesystem::exists(executor.model_folder / "tokenizer.json")) {
     model.tokenizer.emplace(executor.model_folder);
+    model.chat_template.emplace(executor.model_folder, options.chat_template);
+    if (const auto problem = model.chat_template->problem()) spdlog::info("no chat: {}", *problem);
   }
   return model;
 }
 
 class Server {
  public:
-  Server(ApiServer& api, RankPlan plan, ServedModel model)
+  Server(Apis& api, RankPlan plan, ServedModel model)
       : api_(api), plan_(std::move(plan)), model_(std::move(model)), ranks_(plan_.placement) {}
 
   // Each user of a member ends before that member does.
@@ -53,7 +60,7 @@ class Server {
       ranks_.launch();
       start_replica(options);
       api_.open(frontend_.emplace(model_, *replica_, options.frontend));
-      spdlog::info("{} is ready on {}", model_.name, api_.address());
+      spdlog::info("{} is ready on {}", model_.name, api_.addresses());
       on_ready();
       group_.wait();
     } catch (const GroupEnded& end) {
@@ -71,8 +78,9 @@ class Server {
   void start_replica(const ServeOptions& options) {
     const ExecutorOptions& executor = plan_.executor;
     const LoadReport loaded = group_.load(executor, options.kv_budget);
-    const std::int64_t pool_tokens = std::int64_t{loaded.kv_blocks} * kKvBlockTokens;
-    spdlog::info("loaded in {}; the KV cache holds {} tokens", loaded.dtype, pool_tokens);
+    const std::int64_t pool_tokens = std::int64_t{loaded.kv.blocks} * kKvBlockTokens;
+    spdlog::info("loaded in {}; the KV cache holds {} tokens and the swap space {}", loaded.dtype,
+                 pool_tokens, std::int64_t{loaded.kv.swap_blocks} * kKvBlockTokens);
 
     const int length =
         length_within_pool(executor.max_model_len, options.max_model_len.has_value(), pool_tokens);
@@ -88,11 +96,12 @@ class Server {
                      SchedulerOptions{.max_model_len = length,
                                       .max_num_seqs = executor.max_num_seqs,
                                       .max_num_batched_tokens = executor.max_num_batched_tokens,
-                                      .kv_blocks = loaded.kv_blocks,
+                                      .kv_blocks = loaded.kv.blocks,
                                       .kv_block_tokens = kKvBlockTokens,
+                                      .swap_blocks = loaded.kv.swap_blocks,
                                       .prefix_caching = options.prefix_caching},
                      tactics);
-    group_.start(loaded.kv_blocks, tactics, [this](int rank, StepResult result) {
+    group_.start(loaded.kv, tactics, [this](int rank, StepResult result) {
       replica_->receive(rank, std::move(result));
     });
   }
@@ -103,7 +112,7 @@ class Server {
     ranks_.dismiss();
   }
 
-  ApiServer& api_;
+  Apis& api_;
   RankPlan plan_;
   ServedModel model_;
   LocalRanks ranks_;
@@ -116,7 +125,8 @@ class Server {
 
 void serve(const ServeOptions& options, const ServerTask& task) {
   const StopSignals signals;
-  ApiServer api(options.api);  // First, so that a port in use is found before any long wait.
+  // First, so that a port in use is found before any long wait.
+  Apis api(options.api, options.http_port);
   auto [plan, model] = [&] {
     // A download cannot be interrupted, but resumes, and nothing needs cleaning up yet.
     const std::stop_callback exit_now(signals.token(),
@@ -130,16 +140,17 @@ void serve(const ServeOptions& options, const ServerTask& task) {
   if (!task) return server.run(options, [] {});
 
   // The task gets the other thread, since the workers live only as long as the one that forks them.
-  std::future<void> outcome;
+  std::packaged_task<void(const std::string&, const std::stop_token&)> run_task(task);
+  std::future<void> outcome = run_task.get_future();
+  std::jthread runner;
   server.run(options, [&] {
-    outcome = std::async(std::launch::async, [&] {
-      std::packaged_task<void(const std::string&)> run_task(task);
-      run_task(api.address());
+    runner = std::jthread([&](const std::stop_token& ended) {
+      run_task(api.grpc_address(), ended);
       server.stop();
-      run_task.get_future().get();
     });
   });
-  if (!outcome.valid()) throw std::runtime_error("interrupted before the server was ready");
+  if (!runner.joinable()) throw std::runtime_error("interrupted before the server was ready");
+  runner.request_stop();
   outcome.get();
 }
 

@@ -3,7 +3,9 @@
 
 #include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
+#include <vector>
 
 #include "weft/engine/executor/options.h"
 #include "weft/engine/hub/hub.h"
@@ -14,7 +16,7 @@ namespace weft {
 
 struct ServeOptions {
   ModelSource model{};
-  std::optional<std::string> served_model_name{};
+  std::vector<std::string> served_model_names{};  // Answers bear the first.
   std::string chat_template{};  // A template or its file, in place of the checkpoint's.
   ApiOptions api{};
   std::optional<int> http_port = 8000;  // On api.host. 0 picks a free one; empty is no HTTP.
@@ -29,7 +31,8 @@ struct ServeOptions {
   std::string cache_root{};
 };
 
-using ServerTask = std::function<void(const std::string& address)>;
+// `ended` tells a task that waits for something else that the server has ended.
+using ServerTask = std::function<void(const std::string& address, const std::stop_token& ended)>;
 
 // Serves until SIGINT or SIGTERM or, given a task, until that returns. Throws if the server or the
 // task fails. No worker is left either way. Call it on the main thread.

@@ -22,10 +22,10 @@ ServeOptions with_config(const char* text) {
 }
 
 TEST(CommandLine, ServeFlagsReachTheirOptions) {
-  const auto options =
-      parse<ServeOptions>({"serve", "--gpus", "1,1", "m", "--dtype=float16", "--quantization",
-                           "int8", "--overlap", "split", "--overlap-split-ratio", "0.4",
-                           "--kv-cache-memory-bytes", "2G", "--enforce-eager"});
+  const auto options = parse<ServeOptions>(
+      {"serve", "--gpus", "1,1", "m", "--dtype=float16", "--quantization", "int8", "--overlap",
+       "split", "--overlap-split-ratio", "0.4", "--kv-cache-memory-bytes", "2G", "--enforce-eager",
+       "--swap-space", "0.5", "--no-enable-prefix-caching"});
   EXPECT_EQ(options.model.name, "m");
   EXPECT_THAT(options.placement.gpus, ElementsAre(1, 1));
   EXPECT_EQ(options.executor.dtype, DType::kF16);
@@ -34,6 +34,8 @@ TEST(CommandLine, ServeFlagsReachTheirOptions) {
   EXPECT_EQ(options.executor.overlap.split_ratio, 0.4);
   EXPECT_EQ(options.executor.graphs, false);
   EXPECT_EQ(options.kv_budget.bytes, 2ULL << 30);
+  EXPECT_EQ(options.kv_budget.swap_gib, 0.5);
+  EXPECT_FALSE(options.prefix_caching);
   EXPECT_FALSE(options.max_model_len);
 }
 
@@ -57,7 +59,7 @@ TEST(CommandLine, TakesTheSpellingsOfVllm) {
   EXPECT_EQ(options.executor.dtype, DType::kF16);
   EXPECT_EQ(options.max_model_len, 1000);
   EXPECT_EQ(options.max_num_batched_tokens, 2048);
-  EXPECT_EQ(options.served_model_name, "--max_num_seqs");
+  EXPECT_THAT(options.served_model_names, ElementsAre("--max_num_seqs"));
   EXPECT_FALSE(options.executor.graphs.has_value());
   EXPECT_EQ(with_config("model: m\nno-enforce-eager: false").executor.graphs, false);
 
@@ -69,6 +71,17 @@ TEST(CommandLine, TakesTheSpellingsOfVllm) {
   for (const char* bad : {"1", "-2", "2.5", "k", "4G", "nan", "1kk"}) {
     EXPECT_THAT(error_of([&] { length(bad); }), HasSubstr("--max-model-len")) << bad;
   }
+}
+
+TEST(CommandLine, AListTakesSeveralWordsButNeverTheModel) {
+  const auto vllm = parse<ServeOptions>(
+      {"serve", "m", "--served-model-name", "a", "b", "--api-key", "k", "l", "--tp", "2"});
+  EXPECT_THAT(vllm.served_model_names, ElementsAre("a", "b"));
+  EXPECT_THAT(vllm.frontend.api_keys, ElementsAre("k", "l"));
+  const auto last = parse<ServeOptions>({"serve", "--api-key", "k", "--api-key", "l", "m"});
+  EXPECT_EQ(last.model.name, "m");
+  EXPECT_THAT(last.frontend.api_keys, ElementsAre("k", "l"));
+  EXPECT_THAT(with_config("model: m\napi-key: [k, l]").frontend.api_keys, ElementsAre("k", "l"));
 }
 
 TEST(ConfigFile, ReadsTheItemsOfAListOneByOne) {
@@ -85,7 +98,7 @@ TEST(ConfigFile, TakesAByteOrderMarkAnyLineEndAndNull) {
       with_config("\uFEFFmodel: m\rtp: 2\rserved-model-name: null\rthreads: ~");
   EXPECT_EQ(options.model.name, "m");
   EXPECT_EQ(options.placement.ranks, 2);
-  EXPECT_FALSE(options.served_model_name);
+  EXPECT_TRUE(options.served_model_names.empty());
 }
 
 TEST(ConfigFile, ReadsYamlAndTomlLines) {
@@ -95,7 +108,7 @@ TEST(ConfigFile, ReadsYamlAndTomlLines) {
   EXPECT_EQ(options.model.name, "a#b");
   EXPECT_EQ(options.api.host, "::1");
   EXPECT_EQ(options.executor.max_num_seqs, 3);
-  EXPECT_EQ(options.served_model_name, "x # y");
+  EXPECT_THAT(options.served_model_names, ElementsAre("x # y"));
   EXPECT_THAT(options.placement.gpus, ElementsAre(2, 0));
   EXPECT_EQ(options.executor.graphs, false);
   EXPECT_FALSE(with_config("model: m\nenforce-eager: false").executor.graphs);
@@ -107,9 +120,10 @@ TEST(ConfigFile, NamesTheLineThatItRefuses) {
       {"tp: 0", "yaml:1: --tensor-parallel-size"},
       {"gpu-memory-utilization: nan", "yaml:1: --gpu-memory-utilization"},
       {"kv-cache-memory-bytes: -1", "-1 is negative"},
+      {"swap-space: -1", "yaml:1: --swap-space"},
       {"tp: 1\ntp: 2", "yaml:2: tp is set twice"},
       {"tensor_parallel_size: 1\r\ntp: 2", "yaml:2: tp is set twice"},
-      {"served_model_name: [a, b]", "yaml:1: served-model-name takes one value"},
+      {"cache_root: [a, b]", "yaml:1: cache-root takes one value"},
       {"gpus: [0, 1", "yaml:1: expected"},
       {"gpus: [0,, 1]", "yaml:1: expected"},
       {R"(model: "\q")", "yaml:1: unknown escape"},
