@@ -14,6 +14,13 @@ Range common(Range a, Range b) {
   return {begin, std::max(std::min(a.end, b.end), begin)};
 }
 
+std::vector<std::vector<Range>> plain_pieces(const Plan& plan) {
+  std::vector<std::vector<Range>> pieces;
+  pieces.reserve(plan.cuts.size());
+  for (const Range cut : plan.cuts) pieces.push_back({cut});
+  return pieces;
+}
+
 // Which rank owns which rows.
 class Shares {
  public:
@@ -30,19 +37,36 @@ class Shares {
   int total() const { return ranges_.back().end; }
   Range of(int rank) const { return ranges_[rank]; }
 
-  // Whether the plain all-gather or reduce-scatter moves exactly these rows.
-  bool are_equal_parts_of(Range rows) const {
+  bool are_equal() const {
     const auto equal = [&](Range share) { return share.size() == ranges_.front().size(); };
-    return rows.size() == total() && std::ranges::all_of(ranges_, equal);
+    return std::ranges::all_of(ranges_, equal);
   }
 
-  // Those `rows` of each matrix, by owner.
-  std::vector<Rooted> parts(std::span<const Matrix> matrices, Range rows) const {
+  // The rows that travel together. A ring is busy on all its links only if every rank owns some of
+  // them, which doubles its speed at 2 ranks and adds a seventh at 8. But that takes a GEMM for
+  // each rank in each piece, so more ranks than chunks keep the plan's cuts.
+  std::vector<std::vector<Range>> pieces(const Plan& plan, int columns) const {
+    if (plan.cuts.size() < ranges_.size()) return plain_pieces(plan);
+    std::vector<std::vector<Range>> pieces;
+    for (const Range share : ranges_) {
+      const Plan own = plan_cuts({.rows = share.size(), .columns = columns}, plan.tactic);
+      pieces.resize(std::max(pieces.size(), own.cuts.size()));
+      for (int i = 0; const Range cut : own.cuts) {
+        pieces[i++].push_back({share.begin + cut.begin, share.begin + cut.end});
+      }
+    }
+    return pieces;
+  }
+
+  // That piece of each matrix, by owner.
+  std::vector<Rooted> parts(std::span<const Matrix> matrices, std::span<const Range> piece) const {
     std::vector<Rooted> parts;
-    for (int rank = 0; rank < std::ssize(ranges_); ++rank) {
-      const Range owned = common(rows, ranges_[rank]);
-      if (owned.empty()) continue;
-      for (const Matrix& matrix : matrices) parts.push_back({matrix.slice_rows(owned), rank});
+    for (const Range rows : piece) {
+      for (int rank = 0; rank < std::ssize(ranges_); ++rank) {
+        const Range owned = common(rows, ranges_[rank]);
+        if (owned.empty()) continue;
+        for (const Matrix& matrix : matrices) parts.push_back({matrix.slice_rows(owned), rank});
+      }
     }
     return parts;
   }
@@ -122,11 +146,13 @@ Matrix CollectiveMatmul::linear_all_reduce(const Rows& x, const Linear& linear,
   checker.that(!by_peers || peers_, "the peer seam needs a PeerGroup");
   const DType dtype = checked_dtype(checker, x, linear, call);
   const Matrix y = output(checker, call, dtype, x.values.rows, linear.outputs());
-  multiply_and_reduce(x, linear, y, call, [&](Range piece, Stream& stream) {
-    const Matrix rows = y.slice_rows(piece);
+  const Plan cut = plan(y.rows, y.cols, call.tactic);
+  const auto reduce = [&](const Piece& piece, Stream& stream) {
+    const Matrix rows = y.slice_rows(piece.front());
     by_peers ? peers_->all_reduce(rows, rows, Shots::kAuto, stream)
              : communicator_.all_reduce(rows, stream);
-  });
+  };
+  multiply_and_reduce(x, linear, y, cut.tactic, plain_pieces(cut), call.stream, reduce);
   return y;
 }
 
@@ -163,18 +189,21 @@ CollectiveMatmul::Gathered CollectiveMatmul::all_gather_matmul(const Rows& shard
     linear.apply(all.slice(rows), y.slice_rows(rows), stream, streams_.gemm(beside_collective));
   };
   copy_rows(all.slice(own), shard, call.stream);
+  const std::vector<Piece> pieces = owners.pieces(cut, y.cols);
   streams_.run(call.stream, cut.tactic, [&] {
-    for (int index = 0; const Range piece : cut.cuts) {
-      owners.are_equal_parts_of(piece)
+    for (int index = 0; const Piece& piece : pieces) {
+      pieces.size() == 1 && owners.are_equal()
           ? communicator_.all_gather(matrices, streams_.collective())
           : communicator_.broadcast(owners.parts(matrices, piece), streams_.collective());
-      if (cut.cuts.size() == 1) return multiply(piece, call.stream, false);
+      if (cut.cuts.size() == 1) return multiply(cut.cuts.front(), call.stream, false);
       // This rank's own rows need not arrive, so they hide the first piece's journey.
       if (index++ == 0) multiply(own, streams_.compute(0), true);
       Stream& stream = streams_.compute(index);
       streams_.order(streams_.collective(), stream);
-      multiply(common(piece, {0, own.begin}), stream, piece.end < y.rows);
-      multiply(common(piece, {own.end, y.rows}), stream, piece.end < y.rows);
+      for (const Range rows : piece) {
+        multiply(common(rows, {0, own.begin}), stream, index < std::ssize(pieces));
+        multiply(common(rows, {own.end, y.rows}), stream, index < std::ssize(pieces));
+      }
     }
   });
   return {all, y};
@@ -191,26 +220,32 @@ Matrix CollectiveMatmul::matmul_reduce_scatter(const Rows& x, std::span<const in
   const Matrix partial = call.arena.matrix(dtype, x.values.rows, linear.outputs());
   const Matrix y = call.out.present() ? output(checker, call, dtype, own.size(), partial.cols)
                                       : partial.slice_rows(own);
-  multiply_and_reduce(x, linear, partial, call, [&](Range piece, Stream& stream) {
-    owners.are_equal_parts_of(piece)
+  const Plan cut = plan(partial.rows, partial.cols, call.tactic);
+  const std::vector<Piece> pieces = owners.pieces(cut, partial.cols);
+  const auto reduce = [&](const Piece& piece, Stream& stream) {
+    pieces.size() == 1 && owners.are_equal()
         ? communicator_.reduce_scatter(partial, stream)
         : communicator_.reduce(owners.parts({&partial, 1}, piece), stream);
-  });
+  };
+  multiply_and_reduce(x, linear, partial, cut.tactic, pieces, call.stream, reduce);
   copy_rows({y}, {partial.slice_rows(own)}, call.stream);
   return y;
 }
 
-void CollectiveMatmul::multiply_and_reduce(const Rows& x, const Linear& linear,
-                                           const Matrix& partial, const MatmulCall& call,
-                                           const std::function<void(Range, Stream&)>& reduce) {
+void CollectiveMatmul::multiply_and_reduce(
+    const Rows& x, const Linear& linear, const Matrix& partial, const Tactic& tactic,
+    const std::vector<Piece>& pieces, Stream& caller,
+    const std::function<void(const Piece&, Stream&)>& reduce) {
   const Linear term = communicator_.rank() == 0 ? linear : linear.without_bias();
-  const Plan cut = plan(partial.rows, partial.cols, call.tactic);
-  const auto multiply = [&](Range piece, int index, Stream& stream) {
-    term.apply(x.slice(piece), partial.slice_rows(piece), stream, streams_.gemm(index > 0));
+  const auto multiply = [&](const Piece& piece, int index, Stream& stream) {
+    for (const Range rows : piece) {
+      term.apply(x.slice(rows), partial.slice_rows(rows), stream, streams_.gemm(index > 0));
+    }
   };
-  streams_.run(call.stream, cut.tactic, [&] {
-    streams_.pipe(cut.cuts, 0, multiply,
-                  [&](Range piece, int /*index*/, Stream& stream) { reduce(piece, stream); });
+  streams_.run(caller, tactic, [&] {
+    streams_.pipe(pieces, 0, multiply, [&](const Piece& piece, int /*index*/, Stream& stream) {
+      reduce(piece, stream);
+    });
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "weft/engine/overlap/group.h"
 #include "weft/engine/overlap/plan.h"
@@ -65,10 +66,12 @@ class CollectiveMatmul {
                                const MatmulCall& call);
 
  private:
+  using Piece = std::vector<Range>;  // Rows that travel together.
+
   // Writes linear(x) to `partial` piece by piece, with reduce(piece, stream) behind each.
   void multiply_and_reduce(const Rows& x, const Linear& linear, const Matrix& partial,
-                           const MatmulCall& call,
-                           const std::function<void(Range, Stream&)>& reduce);
+                           const Tactic& tactic, const std::vector<Piece>& pieces, Stream& caller,
+                           const std::function<void(const Piece&, Stream&)>& reduce);
 
   Communicator& communicator_;
   PeerGroup* peers_;

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <utility>
 
+#include "weft/kernels/core/check.h"
+
 namespace weft {
 namespace {
 
@@ -34,12 +36,15 @@ class Poll {
   Buffer on_host_;
 };
 
+bool has_seam(Operator op, Reduce reduce) {
+  return reduce == Reduce::kNccl || op == Operator::kProjectionMlp ||
+         (op == Operator::kAllReduce && reduce == Reduce::kPeer);
+}
+
 // Whether the operator has the tactic, and not just another's twin.
 bool offers(Operator op, const Tactic& tactic) {
-  if (op == Operator::kProjectionMlp) return true;
-  const bool has_seam = tactic.reduce == Reduce::kNccl ||
-                        (op == Operator::kAllReduce && tactic.reduce == Reduce::kPeer);
-  return has_seam && tactic.schedule != Schedule::kInterleave;
+  return has_seam(op, tactic.reduce) &&
+         (op == Operator::kProjectionMlp || tactic.schedule != Schedule::kInterleave);
 }
 
 }  // namespace
@@ -59,6 +64,8 @@ Stopwatch timed(Stream& stream, std::function<void(const Tactic&)> run) {
 Tactic tune_operator(const Group& group, Stream& stream, const OperatorTuning& tuning,
                      const Stopwatch& own_seconds) {
   check(tuning.options);
+  Checker("tuning").that(has_seam(tuning.op, tuning.options.reduce.value_or(Reduce::kNccl)),
+                         "options.reduce names a seam that the operator lacks");
   const Poll poll(group, stream);
   const bool peers_may_gain =
       group.peers != nullptr && group.peers->beats_communicator(tuning.rows * tuning.row_bytes);

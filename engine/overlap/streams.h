@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "weft/engine/overlap/tactic.h"
@@ -45,9 +44,8 @@ class Streams {
 
   // For each piece, numbered from `first`: produce(piece, index, stream) on a compute stream, and
   // then communicate(piece, index, stream) on the collective one, while the next is produced.
-  void pipe(std::span<const Range> pieces, int first, const auto& produce,
-            const auto& communicate) {
-    for (int index = first; const Range piece : pieces) {
+  void pipe(const auto& pieces, int first, const auto& produce, const auto& communicate) {
+    for (int index = first; const auto& piece : pieces) {
       produce(piece, index, compute(index));
       order(compute(index), collective());
       communicate(piece, index++, collective());

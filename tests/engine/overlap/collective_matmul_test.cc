@@ -163,6 +163,25 @@ TEST_P(Matmul, AllGatherMultipliesAllRanksRowsAndReturnsThem) {
   });
 }
 
+TEST_P(Matmul, WithAChunkForEachRankEveryPieceHasRowsOfAllShares) {
+  on_every_rank([](RankContext& on) {
+    CollectiveMatmul matmul(on.group);
+    on.reset();
+    const Case c{.rows = on.ranks * on.ranks, .width = 16};
+    const Rows x = on.arena.rows(c.format, c.rows, 16);
+    std::vector<int> order;
+    const Linear linear({16, c.width, c.format}, [&](const Gemm& op, Stream& /*stream*/) {
+      order.push_back(
+          static_cast<int>((op.x.values.row(0) - x.values.row(0)) / x.values.row_bytes()));
+    });
+    matmul.matmul_reduce_scatter(x, {}, linear,
+                                 {on.stream, on.arena, {Schedule::kSplit, on.ranks}});
+    on.stream.synchronize();
+    ASSERT_EQ(std::ssize(order), c.rows);
+    for (int i = 0; i < c.rows; ++i) EXPECT_EQ(order[i], i % on.ranks * on.ranks + i / on.ranks);
+  });
+}
+
 TEST_P(Matmul, RowsThatDoNotDivideGoToTheFirstRanks) {
   on_every_rank([](RankContext& on) {
     CollectiveMatmul matmul(on.group);
@@ -202,6 +221,11 @@ TEST_P(Matmul, EveryRankRefusesWhatDoesNotFitAndCanGoOn) {
           refusal(x, Linear(w), {.schedule = Schedule::kSplit, .chunks = 2, .compute_streams = 2}),
           HasSubstr("compute_streams is 2"));
     }
+    EXPECT_THAT(error_of([&] {
+                  tune_operator(on.group, on.stream, {.options = {.reduce = Reduce::kScatter}},
+                                nullptr);
+                }),
+                HasSubstr("a seam that the operator lacks"));
     const MatmulCall call{on.stream, on.arena};
     const std::vector<int> too_many(on.ranks, 9);
     EXPECT_THAT(error_of([&] { matmul.matmul_reduce_scatter(x, too_many, Linear(w), call); }),
