@@ -61,6 +61,7 @@ void add_replica(int index, const v1::ReplicaStatus& replica, TextTable& table) 
                                    tactic.graph() ? " in a graph" : "", describe(tactic));
     if (tactic.gemm() != "auto") text += fmt::format(", {} GEMM", tactic.gemm());
     if (tactic.gemm_sms() > 0) text += fmt::format(", {} SMs", tactic.gemm_sms());
+    if (tactic.tail_sms() > 0) text += fmt::format(", MLP tail on {}", tactic.tail_sms());
     table.push_back({"tactic", text});
   }
   for (const v1::StepCount& steps : replica.steps()) {

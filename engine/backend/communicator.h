@@ -18,6 +18,9 @@ struct GroupOptions {
   // If positive, this rank has no peers, and a GPU only spends the time that such a link would
   // take.
   double modelled_link_bytes_per_second = 0;
+  // For GPUs that claim peer access and lack it. NCCL decides once, so the process's first group
+  // sets this for all.
+  bool avoid_peer_access = false;
 };
 
 // Rows that one rank sends to all, or whose sum one rank gets.

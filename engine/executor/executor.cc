@@ -151,7 +151,7 @@ class Executor::Impl {
       layout = lay_out(step, slots);
     }
     TrialResult result = pass_.measure(layout, trial);
-    if (peers_) peers_->throw_if_failed();
+    if (trial.tactic.reduce == Reduce::kPeer) peers_->throw_if_failed();
     return result;
   }
 
@@ -200,7 +200,7 @@ class Executor::Impl {
     const InFlight& step = in_flight_.front();
     lock.unlock();
     StepResult result{step.id, step.tokens.collect(), step.execution, step.scores.collect()};
-    if (peers_) peers_->throw_if_failed();
+    if (result.execution.reduce == Reduce::kPeer) peers_->throw_if_failed();
     lock.lock();
     in_flight_.pop_front();
     return result;

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "weft/server/commands/local_ranks.h"
 #include "weft/server/commands/overlap_report.h"
@@ -109,6 +110,16 @@ std::optional<ModelledLink> link_for(const OverlapBenchOptions& options, const M
   return ModelledLink{ranks, 1e9 * options.link_gb_per_s.value_or(kDefaultLinkGbPerS)};
 }
 
+std::string describe_link(const std::optional<ModelledLink>& modelled, const ServeOptions& server) {
+  if (modelled) {
+    return fmt::format("MODELLED, {} GB/s on {} SMs", modelled->bytes_per_second / 1e9,
+                       server.executor.overlap.comm_sms);
+  }
+  const std::vector<int>& gpus = server.placement.gpus;
+  const bool shared = std::set(gpus.begin(), gpus.end()).size() < gpus.size();
+  return shared ? "none: ranks share a card, so the times say nothing of a link" : "real";
+}
+
 }  // namespace
 
 void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
@@ -138,10 +149,7 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
                        .ranks = modelled ? modelled->ranks : plan.placement.ranks,
                        .decode = options.decode,
                        .modelled = modelled.has_value(),
-                       .link = modelled
-                                   ? fmt::format("MODELLED, {} GB/s on {} SMs",
-                                                 modelled->bytes_per_second / 1e9, overlap.comm_sms)
-                                   : "real"};
+                       .link = describe_link(modelled, server)};
   LocalRanks ranks(plan.placement);
   WorkerGroup& group = ranks.group();
   try {
@@ -151,7 +159,7 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
     report.format =
         fmt::format("{}, quantization {}", loaded.dtype, name_of(plan.executor.quantization));
     spdlog::info("the link is {}", report.link);
-    const Tactics tactics = measure_tactics(plan.executor, loaded.hardware, group);
+    const Tactics tactics = measure_tactics(plan.executor, loaded.hardware, group).tactics;
     for (const int tokens : options.tokens) {
       spdlog::info("timing {} tokens", tokens);
       const auto field =

@@ -19,6 +19,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kEager = "eager";
 constexpr std::string_view kGraph = "graph";
 constexpr std::string_view kLastLine = "end";
+constexpr std::string_view kLastLineIfCutShort = "cut short";
 
 fs::path default_cache_root() {
   const char* cache = std::getenv("XDG_CACHE_HOME");
@@ -61,14 +62,15 @@ std::optional<Tactic> parse_tactic(const std::string& text, int tokens,
   return std::nullopt;
 }
 
-// The key, a line "TABLE TOKENS TACTIC" for each entry, and kLastLine.
-std::optional<Tactics> read_cache(const fs::path& file, const std::string& key,
-                                  const ExecutorOptions& executor, Hardware hardware) {
+// The key, a line "TABLE TOKENS TACTIC" for each entry, and a last line.
+std::optional<Tuning> read_cache(const fs::path& file, const std::string& key,
+                                 const ExecutorOptions& executor, Hardware hardware) {
   std::ifstream in(file);
   std::string line;
   if (!std::getline(in, line) || line != key) return std::nullopt;
   Tactics tactics{.eager = {}};
-  while (std::getline(in, line) && line != kLastLine) {
+  const auto is_last = [&] { return line == kLastLine || line == kLastLineIfCutShort; };
+  while (std::getline(in, line) && !is_last()) {
     std::istringstream words(line);
     std::string table;
     std::string text;
@@ -81,12 +83,13 @@ std::optional<Tactics> read_cache(const fs::path& file, const std::string& key,
     (table == kEager ? tactics.eager : tactics.graph)[tokens] = *tactic;
   }
   const bool graphs = most_graph_tokens(executor, hardware) > 0;
-  const bool whole = line == kLastLine && tactics.eager.contains(1) &&
+  const bool whole = is_last() && tactics.eager.contains(1) &&
                      (graphs ? tactics.graph.contains(1) : tactics.graph.empty());
-  return whole ? std::optional(tactics) : std::nullopt;
+  return whole ? std::optional(Tuning{tactics, line == kLastLine}) : std::nullopt;
 }
 
-void write_cache(const fs::path& file, const std::string& key, const Tactics& tactics) {
+void write_cache(const fs::path& file, const std::string& key, const Tuning& tuning) {
+  const Tactics& tactics = tuning.tactics;
   // Renamed into place, since several servers may start at once.
   const fs::path draft = fmt::format("{}.{}", file.string(), getpid());
   std::error_code error;
@@ -98,7 +101,7 @@ void write_cache(const fs::path& file, const std::string& key, const Tactics& ta
       out << fmt::format("{} {} {}\n", name, tokens, describe(tactic));
     }
   }
-  out << kLastLine << '\n';
+  out << (tuning.complete ? kLastLine : kLastLineIfCutShort) << '\n';
   out.close();
   if (out) fs::rename(draft, file, error);
   if (out && !error) return;
@@ -109,7 +112,7 @@ void write_cache(const fs::path& file, const std::string& key, const Tactics& ta
 
 }  // namespace
 
-Tactics measure_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group) {
+Tuning measure_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group) {
   const auto log = [](const Trial& choice, double speedup) {
     spdlog::info("tuned {} tokens{}: {} ({:.2f}x)", choice.tokens,
                  choice.graph ? " in a graph" : "", describe(choice.tactic), speedup);
@@ -121,14 +124,14 @@ Tactics measure_tactics(const ExecutorOptions& executor, Hardware hardware, Work
                         .time = [&](const Trial& trial) { return group.measure(trial).seconds; },
                         .on_choice = log};
   const auto start = std::chrono::steady_clock::now();
-  const Tuning tuning = tune(task);
+  Tuning tuning = tune(task);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   spdlog::info("tuning took {:.1f} s", elapsed.count());
   if (!tuning.complete) {
     spdlog::warn("tuning met its limit of {} s, so smaller steps take the plainest way",
                  task.time_limit.count());
   }
-  return tuning.tactics;
+  return tuning;
 }
 
 Tactics choose_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group,
@@ -140,14 +143,15 @@ Tactics choose_tactics(const ExecutorOptions& executor, Hardware hardware, Worke
   const std::string key = key_of(executor, hardware, group.describe());
   const fs::path file = (cache_root.empty() ? default_cache_root() : cache_root) / "tactics" /
                         fmt::format("{:016x}", std::hash<std::string>{}(key));
-  if (const std::optional<Tactics> cached = read_cache(file, key, executor, hardware)) {
+  if (const std::optional<Tuning> cached = read_cache(file, key, executor, hardware)) {
     spdlog::info("using the tuning in {}", file.string());
-    return *cached;
+    if (!cached->complete) spdlog::warn("it met its time limit; delete that file to tune again");
+    return cached->tactics;
   }
   spdlog::info("tuning the overlap, once for this model and these devices");
-  Tactics tactics = measure_tactics(executor, hardware, group);
-  write_cache(file, key, tactics);
-  return tactics;
+  const Tuning tuning = measure_tactics(executor, hardware, group);
+  write_cache(file, key, tuning);
+  return tuning.tactics;
 }
 
 }  // namespace weft

@@ -9,7 +9,7 @@
 namespace weft {
 
 // For ranks that have loaded their shards and have not started.
-Tactics measure_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group);
+Tuning measure_tactics(const ExecutorOptions& executor, Hardware hardware, WorkerGroup& group);
 
 // Measures only if the options leave a choice and the cache lacks one for this model, these devices
 // and this version. An empty `cache_root` is the user's cache folder.

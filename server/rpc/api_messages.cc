@@ -152,6 +152,7 @@ v1::ReplicaStatus to_api(const ReplicaStatus& status) {
       out.set_reduce(std::string(name_of(tactic.reduce)));
       out.set_gemm(std::string(name_of(tactic.gemm)));
       out.set_gemm_sms(tactic.gemm_sms);
+      out.set_tail_sms(tactic.tail_sms);
     }
   }
   return message;

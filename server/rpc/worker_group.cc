@@ -17,6 +17,18 @@
 #include "weft/wire/worker.grpc.pb.h"
 
 namespace weft {
+namespace {
+
+// Of the ranks' PeerStates; empty if none has one.
+std::string first_problem(const std::vector<wire::Report>& reports) {
+  for (std::size_t rank = 0; rank < reports.size(); ++rank) {
+    const std::string& problem = reports[rank].peer_state().problem();
+    if (!problem.empty()) return fmt::format("rank {}: {}", rank, problem);
+  }
+  return {};
+}
+
+}  // namespace
 
 // Uses gRPC's blocking API, unlike the public server: a rank is worth a thread, and its results
 // then never queue behind clients' calls.
@@ -203,6 +215,20 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
   const bool limits_sms = modelled || options.overlap.schedule != Schedule::kOff;
   GroupOptions group{.size = coordinator_->size(),
                      .max_sms = limits_sms ? options.overlap.comm_sms : 0};
+  PeerAccess access;
+  const auto judge = [&] {
+    if (access.problem.empty()) return;
+    if (options.overlap.reduce == Reduce::kPeer) {
+      throw GroupEnded::by_failure(
+          fmt::format("--reduce peer cannot work on {}\n  try --reduce auto", access.problem));
+    }
+    spdlog::warn("the peer seam is off and NCCL takes its place, because of {}", access.problem);
+  };
+  const bool wants_peers = !modelled && options.overlap.wants_peers(group.size);
+  if (wants_peers) access = probe_peers();
+  judge();
+  group.avoid_peer_access = access.broken;
+
   wire::Command command;
   if (group.size > 1) {
     command.mutable_new_group();
@@ -229,7 +255,7 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
 
   constexpr int kAny = std::numeric_limits<int>::max();
   LoadReport report{.kv = {kAny, kAny}, .hardware = {group.size, hellos.front().sm_count()}};
-  std::vector<wire::PeerState> peers;
+  std::vector<std::string> handles;
   for (int rank = 0; rank < coordinator_->size(); ++rank) {
     const wire::Loaded loaded = coordinator_->await(rank, wire::Report::kLoaded).loaded();
     report.dtype = loaded.dtype();
@@ -237,13 +263,15 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
     report.kv.blocks = std::min(report.kv.blocks, fits.blocks);
     report.kv.swap_blocks = std::min(report.kv.swap_blocks, fits.swap_blocks);
     report.hardware.sm_count = std::min(report.hardware.sm_count, hellos[rank].sm_count());
-    if (loaded.has_peers()) peers.push_back(loaded.peers());
+    handles.push_back(loaded.peer_handle());
   }
   if (report.kv.blocks == options.most_kv_blocks()) report.kv.swap_blocks = 0;
   if (modelled) return report;
 
-  if (!peers.empty()) {
-    report.hardware.peer_tokens = connect_peers(peers, options.overlap.reduce == Reduce::kPeer);
+  if (wants_peers && access.problem.empty()) {
+    access = connect_peers(handles);
+    judge();
+    report.hardware.peer_tokens = access.tokens;
   }
   if (group.size > 1) {
     command.mutable_verify_group();
@@ -252,34 +280,39 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
   return report;
 }
 
-int WorkerGroup::connect_peers(std::vector<wire::PeerState> states, bool required) {
-  const auto first_problem = [&] {
-    return std::ranges::find_if(states, [](auto& state) { return !state.problem().empty(); });
-  };
-  const auto go_on_with = [&](wire::Command& command) {
-    if (first_problem() != states.end()) return;
-    std::ranges::transform(
-        coordinator_->check_links(command, wire::Report::kPeerState, patience_.communicator),
-        states.begin(), &wire::Report::peer_state);
-  };
+WorkerGroup::PeerAccess WorkerGroup::probe_peers() {
   wire::Command command;
-  for (const auto& state : states) command.mutable_connect_peers()->add_handles(state.handle());
-  go_on_with(command);
-  command.mutable_verify_peers()->set_patience_ms(static_cast<int>(patience_.peers.count()));
-  go_on_with(command);
+  command.mutable_make_peers()->set_size(coordinator_->size());
+  for (int rank = 0; rank < coordinator_->size(); ++rank) {
+    command.mutable_make_peers()->set_rank(rank);
+    coordinator_->send(rank, command);
+  }
+  std::vector<wire::Report> reports;
+  std::vector<std::string> handles;
+  for (int rank = 0; rank < coordinator_->size(); ++rank) {
+    reports.push_back(coordinator_->await(rank, wire::Report::kPeerState));
+    handles.push_back(reports.back().peer_state().handle());
+  }
+  const std::string problem = first_problem(reports);
+  return problem.empty() ? connect_peers(handles) : PeerAccess{.problem = problem};
+}
 
-  const auto problem = first_problem();
-  if (problem == states.end()) {
-    return std::ranges::min(states, {}, &wire::PeerState::peer_tokens).peer_tokens();
+WorkerGroup::PeerAccess WorkerGroup::connect_peers(const std::vector<std::string>& handles) {
+  wire::Command command;
+  const auto ask = [&] {
+    return coordinator_->check_links(command, wire::Report::kPeerState, patience_.communicator);
+  };
+  command.mutable_connect_peers()->mutable_handles()->Assign(handles.begin(), handles.end());
+  if (const std::string problem = first_problem(ask()); !problem.empty()) {
+    return {.problem = problem};
   }
-  const std::string cause =
-      fmt::format("rank {}: {}", problem - states.begin(), problem->problem());
-  if (required) {
-    throw GroupEnded::by_failure(
-        fmt::format("--reduce peer cannot work on {}\n  try --reduce auto", cause));
+  command.mutable_verify_peers()->set_patience_ms(static_cast<int>(patience_.peers.count()));
+  const std::vector<wire::Report> reports = ask();
+  if (const std::string problem = first_problem(reports); !problem.empty()) {
+    return {.problem = problem, .broken = true};
   }
-  spdlog::warn("the peer seam is off and NCCL takes its place, because of {}", cause);
-  return 0;
+  const auto tokens = [](const wire::Report& report) { return report.peer_state().peer_tokens(); };
+  return {.tokens = tokens(std::ranges::min(reports, {}, tokens))};
 }
 
 GroupTrialResult WorkerGroup::measure(const Trial& trial) {

@@ -16,10 +16,6 @@
 
 namespace weft {
 
-namespace wire {
-class PeerState;
-}  // namespace wire
-
 // Why a group ended. Only the first reason counts, since the others follow from it.
 class GroupEnded : public std::runtime_error {
  public:
@@ -96,8 +92,14 @@ class WorkerGroup final : public Ranks {
  private:
   class Coordinator;
 
-  // Returns Hardware::peer_tokens.
-  int connect_peers(std::vector<wire::PeerState> states, bool required);
+  struct PeerAccess {
+    int tokens = 0;         // See Hardware::peer_tokens.
+    std::string problem{};  // Empty if it works.
+    bool broken = false;    // The devices claim to have it.
+  };
+
+  PeerAccess probe_peers();
+  PeerAccess connect_peers(const std::vector<std::string>& handles);
 
   LinkPatience patience_;
   std::unique_ptr<Coordinator> coordinator_;

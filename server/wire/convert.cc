@@ -64,6 +64,7 @@ wire::GroupOptions to_wire(const GroupOptions& options) {
   message.set_size(options.size);
   message.set_max_sms(options.max_sms);
   message.set_modelled_link_bytes_per_second(options.modelled_link_bytes_per_second);
+  message.set_avoid_peer_access(options.avoid_peer_access);
   return message;
 }
 
@@ -72,7 +73,8 @@ GroupOptions from_wire(const wire::GroupOptions& message) {
           .rank = message.rank(),
           .size = message.size(),
           .max_sms = message.max_sms(),
-          .modelled_link_bytes_per_second = message.modelled_link_bytes_per_second()};
+          .modelled_link_bytes_per_second = message.modelled_link_bytes_per_second(),
+          .avoid_peer_access = message.avoid_peer_access()};
 }
 
 wire::ExecutorOptions to_wire(const ExecutorOptions& options) {

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "weft/engine/executor/executor.h"
@@ -27,8 +28,9 @@ std::shared_ptr<grpc::Channel> dial(const std::string& address) {
   return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
 }
 
-// Three threads, so that none waits for another's work: the caller's reads commands and so always
-// sees the stream close, one enqueues work on the device, and one waits for the results.
+// Four threads, so that none waits for another's work: the caller's reads commands and so always
+// sees the stream close, one enqueues work on the device, one waits for the results, and one
+// watches the peers.
 class Worker {
  public:
   explicit Worker(const WorkerOptions& options)
@@ -93,9 +95,11 @@ class Worker {
       report.mutable_group_id()->set_id(device_->new_group_id());
     } else if (command.has_load() && !executor_) {
       *report.mutable_loaded() = load(command.load());
-    } else if (command.has_connect_peers() && executor_ && executor_->peers()) {
+    } else if (command.has_make_peers() && !executor_) {
+      *report.mutable_peer_state() = make_probe(command.make_peers());
+    } else if (command.has_connect_peers() && peers()) {
       *report.mutable_peer_state() = connect_peers(command.connect_peers());
-    } else if (command.has_verify_peers() && executor_ && executor_->peers()) {
+    } else if (command.has_verify_peers() && peers()) {
       *report.mutable_peer_state() = verify_peers(command.verify_peers());
     } else if (command.has_verify_group() && group_) {
       verify_communicator(*device_, *group_);
@@ -118,31 +122,46 @@ class Worker {
     wire::Loaded loaded;
     loaded.set_dtype(std::string(name_of(executor_->dtype())));
     *loaded.mutable_kv_capacity() = to_wire(executor_->kv_capacity(from_wire(command.kv_budget())));
-    if (executor_->peers()) {
-      *loaded.mutable_peers() =
-          try_peers([](PeerGroup& peers, auto& state) { state.set_handle(peers.handle()); });
-    }
+    if (peers()) loaded.set_peer_handle(peers()->handle());
     return loaded;
+  }
+
+  PeerGroup* peers() const { return executor_ ? executor_->peers() : probe_.get(); }
+
+  wire::PeerState make_probe(const wire::MakePeers& command) {
+    return try_peers([&](auto& state) {
+      probe_ = device_->make_peer_group({.rank = command.rank(), .size = command.size()});
+      state.set_handle(probe_->handle());
+    });
   }
 
   wire::PeerState connect_peers(const wire::ConnectPeers& command) {
     const std::vector<std::string> handles(command.handles().begin(), command.handles().end());
-    return try_peers([&](PeerGroup& peers, auto& /*state*/) { peers.connect(handles); });
+    return try_peers([&](auto& /*state*/) { peers()->connect(handles); });
   }
 
   wire::PeerState verify_peers(const wire::VerifyPeers& command) {
-    return try_peers([&](PeerGroup& peers, auto& state) {
-      peers.verify(*device_->make_stream(StreamRole::kCompute),
-                   std::chrono::milliseconds(command.patience_ms()));
+    return try_peers([&](auto& state) {
+      peers()->verify(*device_->make_stream(StreamRole::kCompute),
+                      std::chrono::milliseconds(command.patience_ms()));
+      if (!executor_) return;
       state.set_peer_tokens(executor_->peer_tokens());
+      watch(*peers());
+    });
+  }
+
+  // A step that has given up on a rank goes on to NCCL's collectives, which wait for it for ever.
+  void watch(const PeerGroup& group) {
+    post(watch_thread_, [&group] {
+      for (;; std::this_thread::sleep_for(std::chrono::seconds(1))) group.throw_if_failed();
     });
   }
 
   // The group can do without peer access, so it is the front-end that judges a problem.
-  wire::PeerState try_peers(const std::function<void(PeerGroup&, wire::PeerState&)>& attempt) {
+  static wire::PeerState try_peers(const std::function<void(wire::PeerState&)>& attempt) {
     wire::PeerState state;
     try {
-      attempt(*executor_->peers(), state);
+      attempt(state);
     } catch (const std::exception& error) {
       state.set_problem(error.what());
     }
@@ -170,9 +189,11 @@ class Worker {
   std::atomic<bool> failed_ = false;
 
   std::unique_ptr<Device> device_;
+  std::unique_ptr<PeerGroup> probe_;  // Stays, since other ranks have its memory mapped.
   std::unique_ptr<Communicator> group_;
   std::optional<Executor> executor_;
 
+  TaskQueue watch_thread_{"weft-watch"};
   TaskQueue result_thread_{"weft-result"};
   TaskQueue device_thread_{"weft-device"};
 };

@@ -91,6 +91,16 @@ def test_health_and_status_answer_in_the_middle_of_a_step(endless_server):
     assert len(answer.result().token_ids) == 1
 
 
+def test_the_peer_seam_gives_up_on_a_frozen_rank_and_names_it(serve, llama):
+    server = serve(llama.folder, tp=2, reduce="peer")
+    workers = worker_pids(server)
+    os.kill(workers[1], signal.SIGSTOP)
+    assert_ends_unavailable(server.stream([1, 2, 3], max_tokens=1))
+    assert server.process.wait(END_TIMEOUT_S) == 1
+    assert "gave up waiting for rank 1" in server.log
+    assert_all_end(workers)
+
+
 def test_a_worker_killed_while_loading_is_named_and_ends_the_group(serve, real_model):
     server = serve(real_model, tp=2, dtype="float32", wait=False)
 

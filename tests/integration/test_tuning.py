@@ -46,6 +46,10 @@ def test_steps_run_as_the_cache_says_unless_it_is_stale_or_damaged(serve, llama,
     assert ran == [tactic[1:] for tactic in expected]
     assert_float32_agrees(server, llama)
 
+    assert "time limit" not in server.log
+    cache.write_text(f"{key}\n{entries}cut short\n")
+    assert "met its time limit; delete that file" in start().log
+
     assert "tuned 64 tokens" in start(quantization="int8").log
     for damaged in (
         f"{key}\n{entries}",

@@ -29,7 +29,12 @@ void answer(const wire::Command& command, int rank, const Fault& fault, wire::Re
   if (command.has_verify_group()) report.mutable_verified();
   wire::PeerState* state = nullptr;
   if (command.has_load()) {
-    state = report.mutable_loaded()->mutable_peers();
+    // Only links that are there and do not work would make NCCL hang.
+    EXPECT_EQ(command.load().group().avoid_peer_access(), fault.problem_at == Stage::kVerifyPeers);
+    report.mutable_loaded()->set_peer_handle("handle " + std::to_string(rank));
+  } else if (command.has_make_peers()) {
+    EXPECT_EQ(command.make_peers().rank(), rank);
+    state = report.mutable_peer_state();
     state->set_handle("handle " + std::to_string(rank));
   } else if (command.has_connect_peers()) {
     EXPECT_THAT(command.connect_peers().handles(),
@@ -39,7 +44,7 @@ void answer(const wire::Command& command, int rank, const Fault& fault, wire::Re
     state = report.mutable_peer_state();
     state->set_peer_tokens(rank == 1 ? 64 : 256);
   }
-  if (state && fault.problem_at == command.body_case()) state->set_problem("no way through");
+  if (rank == 1 && fault.problem_at == command.body_case()) state->set_problem("no way through");
 }
 
 void act_as_worker(const std::string& address, int rank, const Fault& fault) {
@@ -53,7 +58,7 @@ void act_as_worker(const std::string& address, int rank, const Fault& fault) {
   hello.mutable_hello()->set_sm_count(rank == 1 ? 114 : 132);
   stream->Write(hello);
   for (wire::Command command; stream->Read(&command);) {
-    if (fault.hang_at == command.body_case()) continue;
+    if (rank == 1 && fault.hang_at == command.body_case()) continue;
     wire::Report report;
     report.set_epoch(command.epoch());
     answer(command, rank, fault, report);
@@ -67,7 +72,7 @@ Hardware bring_up(const Fault& fault, std::optional<Reduce> reduce = {}) {
   const bool hangs = fault.hang_at != Stage::BODY_NOT_SET;
   WorkerGroup group(socket.address(), kRanks, 1, {.communicator = hangs ? 2s : 60s});
   for (int rank = 0; rank < kRanks; ++rank) {
-    workers[rank] = std::jthread(act_as_worker, socket.address(), rank, rank == 1 ? fault : Fault{});
+    workers[rank] = std::jthread(act_as_worker, socket.address(), rank, fault);
   }
   group.gather();
   return group.load({.overlap = {.reduce = reduce}}, {}).hardware;
@@ -80,7 +85,7 @@ TEST(LinkCheck, AGroupHasWhatItsWeakestRankHas) {
 }
 
 TEST(LinkCheck, WithoutPeerAccessAutoFallsBackAndANamedSeamIsRefused) {
-  for (const Stage stage : {Stage::kLoad, Stage::kConnectPeers, Stage::kVerifyPeers}) {
+  for (const Stage stage : {Stage::kMakePeers, Stage::kConnectPeers, Stage::kVerifyPeers}) {
     EXPECT_EQ(bring_up({.problem_at = stage}).peer_tokens, 0);
     EXPECT_THAT(error_of([&] { bring_up({.problem_at = stage}, Reduce::kPeer); }),
                 HasSubstr("--reduce peer cannot work on rank 1: no way through"));

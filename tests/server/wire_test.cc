@@ -29,8 +29,8 @@ auto members(const KvBudget& budget) {
 }
 
 auto members(const GroupOptions& options) {
-  const auto& [id, rank, size, sms, link] = options;
-  return std::tuple(id, rank, size, sms, link);
+  const auto& [id, rank, size, sms, link, avoid] = options;
+  return std::tuple(id, rank, size, sms, link, avoid);
 }
 
 template <typename T>

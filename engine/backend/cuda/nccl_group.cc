@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <nccl.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 
@@ -35,6 +36,7 @@ class NcclGroup final : public Communicator {
     ncclUniqueId id{};
     if (options.id.size() != sizeof(id)) throw std::invalid_argument("the group id is not NCCL's");
     std::memcpy(&id, options.id.data(), sizeof(id));
+    if (options.avoid_peer_access) setenv("NCCL_P2P_DISABLE", "1", 1);  // It has no other switch.
     ncclComm_t comm = nullptr;
     ensure_nccl(ncclCommInitRank(&comm, size(), id, rank()), "joining the group");
     unlimited_.reset(comm);

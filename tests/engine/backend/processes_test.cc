@@ -131,7 +131,9 @@ TEST_F(Processes, ACommunicatorReducesAndBroadcastsUnequalShares) {
   setenv("NCCL_HOSTID", std::to_string(rank()).c_str(), 1);
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   const std::string id = gather(rank() == 0 ? device().new_group_id() : "")[0];
-  const auto group = device().join({.id = id, .rank = rank(), .size = kRanks});
+  const auto group =
+      device().join({.id = id, .rank = rank(), .size = kRanks, .avoid_peer_access = true});
+  EXPECT_EQ(std::getenv("NCCL_P2P_DISABLE") != nullptr, on_cuda());
 
   constexpr int kRows = 5;
   constexpr int kCols = 333;
