@@ -102,3 +102,15 @@ def test_a_client_that_stops_reading_holds_up_no_one(long_server, shared_llama):
     assert len(long_server.generate([2], max_tokens=500, ignore_eos=True).token_ids) == 500
     unread.cancel()
     long_server.wait_until_idle()
+
+
+def test_an_answer_that_piles_up_unread_is_dropped(long_server, shared_llama):
+    # Each choice repeats 1.3 MB of alternatives, so that 128 are far more than the server keeps.
+    settings = {"n": 128, "echo": True, "logprobs": shared_llama.vocab_size, "ignore_eos": True}
+    unread = long_server.stream([4] * 500, max_tokens=2, **settings)
+    next(unread)
+    long_server.wait_until_idle()
+    with pytest.raises(grpc.RpcError, match="read faster") as dropped:
+        list(unread)
+    assert dropped.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert_float32_agrees(long_server, shared_llama)
