@@ -1,9 +1,9 @@
 #include "weft/server/frontend/frontend.h"
 
 #include <openssl/crypto.h>
-#include <strings.h>
 
 #include <algorithm>
+#include <cctype>
 #include <utility>
 
 #include "weft/server/frontend/generation.h"
@@ -91,9 +91,9 @@ Frontend::~Frontend() {
 
 std::optional<RequestError> Frontend::check_key(std::string_view authorization) const {
   if (options_.api_keys.empty()) return std::nullopt;
-  constexpr std::string_view kScheme = "Bearer ";
-  if (authorization.size() <= kScheme.size() ||
-      strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) != 0) {
+  constexpr std::string_view kScheme = "bearer ";
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  if (!std::ranges::equal(authorization.substr(0, kScheme.size()), kScheme, {}, lower)) {
     return RequestError{RequestError::Kind::kUnauthenticated,
                         "this server needs an API key; send it as `authorization: Bearer KEY`"};
   }

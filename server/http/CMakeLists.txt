@@ -12,3 +12,4 @@ weft_library(http
     transport.cc
   PUBLIC weft::frontend
   PRIVATE Boost::headers fmt::fmt spdlog::spdlog)
+target_compile_definitions(weft_http PRIVATE BOOST_ASIO_NO_DEPRECATED)

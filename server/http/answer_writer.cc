@@ -54,7 +54,11 @@ AnswerWriter::AnswerWriter(const GenerationBody& generation, const ServedModel& 
 Piece AnswerWriter::write(const Progress& progress) {
   if (progress.error) {
     ApiError error = ApiError::from(*progress.error);
-    error.param = form_.spelling_of(error.param);
+    const std::string spelling = form_.spelling_of(error.param);
+    if (error.message.starts_with(error.param + " is ")) {
+      error.message.replace(0, error.param.size(), spelling);
+    }
+    error.param = spelling;
     return write(error);
   }
   if (!form_.stream) return json_response(id_, whole(progress));

@@ -101,7 +101,8 @@ void Fields::pass_over(std::span<const UnusedField> unused) {
     const std::optional<Field> field = take(name);
     if (!field || harmless == kAnyValue) continue;
     const Json values = parse_json(harmless);
-    if (std::find(values.begin(), values.end(), field->json()) != values.end()) continue;
+    if (std::ranges::any_of(values, [&](const Json& one) { return one == field->json(); }))
+      continue;
     std::string message = field->name() + " is not supported; leave it out";
     for (const Json& value : values) {
       message += (&value == &values.front() ? ", or set it to " : " or ") + value.dump();

@@ -44,6 +44,8 @@ void normalize_message(const Field& message) {
   fields.pass_over(kUnusedInMessage);
   const Field role = fields.require("role");
   if (!role.json().is_string()) role.must_be("a string");
+  // Or a misspelt key would be answered as an empty message.
+  if (role.json() != "assistant") fields.require("content");
 
   Json::object_t set;
   set.reserve(message.json().size());

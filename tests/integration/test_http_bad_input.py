@@ -52,6 +52,7 @@ def send(server, path, **fields):
         (CHAT, {"messages": "Hi"}, "messages"),
         (CHAT, {"messages": ["Hi"]}, "messages[0]"),
         (CHAT, {"messages": [{"content": "Hi"}]}, "messages[0].role"),
+        (CHAT, {"messages": [{"role": "user", "text": "Hi"}]}, "messages[0].content"),
         (CHAT, {"logprobs": 5}, "logprobs"),
         (CHAT, {"top_logprobs": 5}, "top_logprobs"),
         (CHAT, {"chat_template_kwargs": []}, "chat_template_kwargs"),

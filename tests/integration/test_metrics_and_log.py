@@ -42,7 +42,7 @@ def page_of(server):
 
 def lines_of(server, request_id):
     def lines():
-        return [line for line in server.log.splitlines() if request_id in line]
+        return [line for line in server.log.splitlines() if f" id={request_id} " in line]
 
     return wait_until(lines, "the request's line in the log")
 

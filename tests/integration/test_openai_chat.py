@@ -223,3 +223,4 @@ def test_a_refusal_names_the_field_as_a_chat_spells_it(client, messages, fields,
     with pytest.raises(openai.BadRequestError) as refusal:
         client.chat(messages, stream=True, **fields)
     assert refusal.value.param == param
+    assert param == "messages" or param in refusal.value.body["message"]

@@ -141,6 +141,34 @@ TEST(Frontend, CancellingTakesRequestsOutOfTheQueueAndTheBatch) {
   EXPECT_TRUE(eventually([&] { return open_requests() == 0; }));
 }
 
+TEST(Frontend, AnAnswerThatOutgrowsItsBufferEndsWithItsWork) {
+  using enum RequestError::Kind;
+  for (const auto& [delivery, kind] :
+       {std::pair(Delivery::kStream, kOverloaded), std::pair(Delivery::kWhole, kInvalid)}) {
+    FakeReplica fake;
+    const auto unread = std::make_shared<AnswerBuffer>(delivery, [] {}, /*capacity=*/1000);
+    fake.frontend.generate({.prompts = {"ABC"}}, unread);
+    ASSERT_TRUE(eventually([&] { return fake.frontend.status().open_requests == 0; }));
+    EXPECT_LE(fake.frontend.status().generation_tokens, 1000 / sizeof(AnswerToken) + 1);
+    std::optional<Progress> end;
+    ASSERT_TRUE(eventually([&] { return (end = unread->take()) && end->is_last(); }));
+    EXPECT_EQ(end->error.value().kind, kind);
+    EXPECT_THAT(end->error->message, HasSubstr("1000 bytes"));
+    EXPECT_TRUE(eventually([&] { return fake.is_idle(); }));
+  }
+}
+
+TEST(Frontend, TheQueueIsBoundedInBytesToo) {
+  FakeReplica fake(fake_served_model(), {.max_queue_bytes = 100'000});
+  fake.second_rank = FakeReplica::Rank::kSilent;
+  const Request large{.prompts = {Ids(4000, 1)}};  // Eight bytes for each id, and four for a copy.
+  const Asked first = ask(fake, large);
+  EXPECT_EQ(ask(fake, large).get().error.value().kind, RequestError::Kind::kOverloaded);
+  EXPECT_TRUE(fake.frontend.defer(60'000, [] {}));
+  first.buffer->cancel();
+  EXPECT_TRUE(eventually([&] { return !fake.frontend.defer(60'000, [] {}); }));
+}
+
 TEST(Frontend, ClosingFailsOpenAndLaterRequestsWithTheCause) {
   FakeReplica fake;
   fake.second_rank = FakeReplica::Rank::kSilent;
