@@ -18,6 +18,7 @@ constexpr int kMaxPrompts = 1'000'000;
 constexpr int kMaxLength = 1 << 24;
 constexpr double kMinRate = 1e-3;
 constexpr double kMinBurstiness = 1e-2;
+constexpr double kMaxTemperature = 1e6;
 constexpr double kMaxSeconds = 1e6;
 
 void add_flags(const Flags& add, AnswerOptions& options) {
@@ -108,7 +109,7 @@ void add_flags(const Flags& add, ServeBenchOptions& options) {
   add.integer("--num-warmups", options.num_warmups, 0, kMaxPrompts, "Untimed requests");
   add.value("--seed", options.seed, "Of prompts, lengths and times [default: random]")
       ->transform(refuse_negative);
-  add.number("--temperature", options.request.temperature, 0, load::kInfinity, "0 is greedy");
+  add.number("--temperature", options.request.temperature, 0, kMaxTemperature, "0 is greedy");
   add.flag("--ignore-eos,!--no-ignore-eos", options.request.ignore_eos,
            "Ask for answers of the full length [default: on]");
   add.number("--request-timeout", options.request.timeout_s, 0, kMaxSeconds,

@@ -227,6 +227,7 @@ def test_more_connections_than_files_are_refused_at_once(build, mock):
     [
         ({"num_prompts": 0}, "--num-prompts"),
         ({"request_rate": 0}, "--request-rate"),
+        ({"temperature": "inf"}, "--temperature"),
         ({"burstiness": "nan"}, "--burstiness"),
         ({"random_range_ratio": 2}, "--random-range-ratio"),
         ({"metric_percentiles": "50,101"}, "101"),

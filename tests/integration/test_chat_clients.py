@@ -89,6 +89,13 @@ def test_at_a_terminal_the_chat_goes_on_without_a_message_that_failed(build, ser
     assert b"> error: " in errors
 
 
+def test_an_empty_answer_does_not_end_the_conversation(build, server):
+    stop = server.generate("<user>warp>", max_tokens=1).text
+    second = server.generate("<user>warp<assistant><user>weft>", stop=[stop], **BRIEFLY).text
+    status, output, errors = chat(build, b"warp\nweft\n", server=server.address, stop=stop)
+    assert (status, output.strip()) == (0, second.strip()), errors
+
+
 def test_a_closed_input_is_an_empty_one(build, server):
     with chatting(build, {"preexec_fn": lambda: os.close(0)}, server=server.address) as process:
         assert process.wait(TIMEOUT_S) == 0

@@ -129,7 +129,7 @@ TEST_F(ChatTemplateTest, GivesPartsAsAStringToATemplateThatExpectsOne) {
   for (const char* source :
        {"{{ messages[0].content }}", "{{ '' + messages[0].content }}",
         "{{ messages[0].content | trim }}", "{{ messages[0].content.strip() }}",
-        "{{ (messages[0].content | tojson)[1:-1] | replace('\\\\n', '\\n') }}",
+        R"({{ (messages[0].content | tojson)[1:-1] | replace('\\n', '\n') }})",
         "{{ messages[0].content if messages[0].content is string }}"}) {
     EXPECT_EQ(render(source, kOnePart), "Hi") << source;
     EXPECT_EQ(render(source, kTwoParts), "a\nb") << source;

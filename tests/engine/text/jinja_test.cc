@@ -51,6 +51,14 @@ std::string loop(int count, const std::string& body) {
   return "{% for i in range(" + std::to_string(count) + ") %}" + body + "{% endfor %}";
 }
 
+std::string computing(const std::string& expression) {
+  return "{% set x = " + expression + " %}";
+}
+
+std::string printing(const std::string& expression) {
+  return "{{ " + expression + " }}";
+}
+
 // A quarter of what a thread gets by default.
 void on_small_stack(std::function<void()> action) {
   pthread_attr_t attributes;
@@ -159,7 +167,7 @@ TEST(Jinja, CountsTheWorkOfEachOperationOnALargeValue) {
                                  "l.count(1)",
                                  "l[::2]",
                                  "[1] | map(attribute=s)"}) {
-    EXPECT_THAT(refusal(large + loop(100, "{% set x = " + work + " %}"), limits),
+    EXPECT_THAT(refusal(large + loop(100, computing(work)), limits),
                 HasSubstr("limit of 300000 steps"))
         << work;
   }
@@ -169,7 +177,7 @@ TEST(Jinja, BoundsWorkOnValuesThatShareTheirParts) {
   const std::string doubled = "{% set n = namespace(a=[1], b=[1]) %}" +
                               loop(60, "{% set n.a = [n.a, n.a] %}{% set n.b = [n.b, n.b] %}");
   for (const std::string work : {"n.a == n.b", "n.a < n.b", "n.a", "n.a | tojson"}) {
-    EXPECT_THAT(refusal(doubled + "{{ " + work + " }}", {.steps = 100'000}), HasSubstr("steps"));
+    EXPECT_THAT(refusal(doubled + printing(work), {.steps = 100'000}), HasSubstr("steps"));
   }
 }
 
