@@ -78,7 +78,7 @@ need_promtool() {
   [[ -x $deps/bin/promtool ]] && return
   say "Fetching promtool"
   local folder package=prometheus
-  apt-cache show "$package" &>/dev/null || as_root apt-get update -qq
+  as_root apt-get update -qq
   if [[ $(apt-cache show promtool 2>/dev/null) ]]; then package=promtool; fi
   folder=$(mktemp --directory)
   (cd "$folder" && apt-get download -qq "$package" && dpkg-deb --extract ./*.deb .)
