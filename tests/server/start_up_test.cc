@@ -89,7 +89,7 @@ TEST(ConfigFile, ReadsTheItemsOfAListOneByOne) {
   const auto file =
       folder.write("weft.yaml", R"(stop: ["row6", 'it''s, ]', a b , "\n\"", "null",] # c)");
   const auto command = parse<ClientCommand>({"generate", "p", "--config", file.c_str()});
-  EXPECT_THAT(std::get<GenerateOptions>(command.action).stop,
+  EXPECT_THAT(std::get<GenerateOptions>(command.action).answer.stop,
               ElementsAre("row6", "it's, ]", "a b", "\n\"", "null"));
 }
 
