@@ -71,7 +71,7 @@ TEST(Wire, OptionsSurviveTheTripAndZeroIsNotUnset) {
   EXPECT_TRUE(survives(KvBudget{}));
   EXPECT_TRUE(survives(KvBudget{0.5, 2, 1ULL << 36, 0.25}));
   EXPECT_EQ(round_trip(KvCapacity{3, 4}), (KvCapacity{3, 4}));
-  EXPECT_TRUE(survives(GroupOptions{std::string("\0\xff", 2), 1, 2, 3, 4e9}));
+  EXPECT_TRUE(survives(GroupOptions{std::string("\0\xff", 2), 1, 2, 3, 4e9, true}));
 }
 
 TEST(Wire, RefusesAResultWithUnevenAlternatives) {
