@@ -14,7 +14,8 @@ size_t StopMatcher::Stop::after(size_t length, char next) const {
   return text[length] == next ? length + 1 : 0;
 }
 
-StopMatcher::StopMatcher(std::span<const std::string> stops) {
+StopMatcher::StopMatcher(std::span<const std::string> stops) : matched_(stops.size()) {
+  std::vector<Stop> automata;
   for (const std::string& text : stops) {
     if (text.empty()) throw std::invalid_argument("a stop string must not be empty");
     // A match of valid UTF-8 starts where a character does, so no cut falls inside one.
@@ -23,8 +24,9 @@ StopMatcher::StopMatcher(std::span<const std::string> stops) {
     for (size_t n = 2; n < text.size(); ++n) {
       stop.borders[n] = stop.after(stop.borders[n - 1], text[n - 1]);
     }
-    stops_.push_back(std::move(stop));
+    automata.push_back(std::move(stop));
   }
+  stops_ = std::make_shared<const std::vector<Stop>>(std::move(automata));
 }
 
 std::string StopMatcher::push(std::string_view piece) {
@@ -34,10 +36,11 @@ std::string StopMatcher::push(std::string_view piece) {
     held_ += byte;
     keep = 0;
     size_t complete = 0;
-    for (Stop& stop : stops_) {
-      stop.matched = stop.after(stop.matched, byte);
-      keep = std::max(keep, stop.matched);
-      if (stop.matched == stop.text.size()) complete = std::max(complete, stop.matched);
+    for (size_t i = 0; const Stop& stop : *stops_) {
+      size_t& matched = matched_[i++];
+      matched = stop.after(matched, byte);
+      keep = std::max(keep, matched);
+      if (matched == stop.text.size()) complete = std::max(complete, matched);
     }
     if (complete > 0) {
       stopped_ = true;
@@ -51,7 +54,7 @@ std::string StopMatcher::push(std::string_view piece) {
 }
 
 std::string StopMatcher::finish() {
-  for (Stop& stop : stops_) stop.matched = 0;
+  std::ranges::fill(matched_, 0);
   return std::exchange(held_, {});
 }
 

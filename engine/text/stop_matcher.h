@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +12,7 @@ namespace weft {
 
 // The first stop string is the one that ends first, or the longest of those, so the result does not
 // depend on how the text is cut into pieces. Takes time linear in the text for each stop string.
+// Copies share the strings and their tables.
 class StopMatcher {
  public:
   // Throws std::invalid_argument for a stop string that is empty or not UTF-8.
@@ -30,12 +32,12 @@ class StopMatcher {
   struct Stop {
     std::string text;
     std::vector<size_t> borders;  // [n]: the longest proper prefix that ends the first n bytes.
-    size_t matched = 0;
 
     size_t after(size_t length, char next) const;
   };
 
-  std::vector<Stop> stops_;
+  std::shared_ptr<const std::vector<Stop>> stops_;
+  std::vector<size_t> matched_;  // Bytes of each.
   std::string held_;
   bool stopped_ = false;
 };

@@ -5,6 +5,8 @@
 #include <iterator>
 #include <utility>
 
+#include "weft/server/frontend/validate.h"
+
 namespace weft {
 namespace {
 
@@ -15,10 +17,12 @@ constexpr std::size_t kBatchBytes = 256 << 10;
 
 std::size_t bytes_of(const Delta& delta) {
   std::size_t bytes = delta.text.size();
-  for (const AnswerToken& token : delta.tokens) {
-    bytes += sizeof token + token.top.size() * sizeof(TokenLogprob);
-  }
+  for (const AnswerToken& token : delta.tokens) bytes += bytes_of_token(token.top.size());
   return bytes;
+}
+
+std::size_t bytes_of_token(std::size_t alternatives) {
+  return sizeof(AnswerToken) + alternatives * sizeof(TokenLogprob);
 }
 
 AnswerBuffer::AnswerBuffer(Delivery delivery, std::function<void()> wake, std::size_t capacity)
@@ -96,6 +100,13 @@ std::optional<RequestError> AnswerBuffer::overflow_from(const Delta& delta) cons
                       fmt::format("the answer outgrew the limit of {} bytes; stream it, or ask for "
                                   "fewer choices, tokens or logprobs",
                                   capacity_)};
+}
+
+void AnswerBuffer::require_room_for_echo(std::size_t of_one_prompt, std::size_t of_all) const {
+  require_of("echo", (delivery_ == Delivery::kStream ? of_one_prompt : of_all) <= capacity_,
+             "with echo the answer would outgrow the limit of {} bytes; ask for fewer prompts, "
+             "choices or logprobs",
+             capacity_);
 }
 
 void AnswerBuffer::append(Delta delta) {

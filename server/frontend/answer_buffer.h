@@ -26,6 +26,7 @@ struct Progress {
 
 // The memory that it takes.
 std::size_t bytes_of(const Delta& delta);
+std::size_t bytes_of_token(std::size_t alternatives);
 
 enum class Delivery : std::uint8_t {
   // One Progress, with every choice or with an error.
@@ -58,6 +59,8 @@ class AnswerBuffer {
   void fail(RequestError error);
   // The error to end with, if `delta` would not fit.
   std::optional<RequestError> overflow_from(const Delta& delta) const;
+  // Throws InvalidField if the echoes could never fit. Those of one prompt come all at once.
+  void require_room_for_echo(std::size_t of_one_prompt, std::size_t of_all) const;
   std::stop_token cancelled() const { return cancel_.get_token(); }
 
  private:

@@ -48,9 +48,9 @@ Delta echo_of(const EncodedPrompt& prompt, const std::optional<Tokenizer>& token
 
 }  // namespace
 
-ChoiceText::ChoiceText(const EncodedPrompt& prompt, const Request& request,
+ChoiceText::ChoiceText(const EncodedPrompt& prompt, const Request& request, StopMatcher stops,
                        const std::optional<Tokenizer>& tokenizer)
-    : stops_(request.stop), min_tokens_(request.min_tokens) {
+    : stops_(std::move(stops)), min_tokens_(request.min_tokens) {
   if (tokenizer) decoder_.emplace(*tokenizer, prompt.tokens);
   if (request.echo) {
     echo_ = std::make_shared<Delta>(echo_of(prompt, tokenizer));

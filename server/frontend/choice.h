@@ -15,7 +15,7 @@ namespace weft {
 class ChoiceText {
  public:
   // Takes as long as the prompt is. Without a tokenizer, a choice has tokens and no text.
-  ChoiceText(const EncodedPrompt& prompt, const Request& request,
+  ChoiceText(const EncodedPrompt& prompt, const Request& request, StopMatcher stops,
              const std::optional<Tokenizer>& tokenizer);
 
   // Its index is left to the caller. No output may follow a delta that has a finish.

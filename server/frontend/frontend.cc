@@ -37,20 +37,25 @@ struct Footprint {
 };
 
 Footprint footprint_of(const Request& request, const ServedModel& model) {
-  std::size_t settings = request.cache_salt.size() +
-                         request.stop_token_ids.size() * sizeof(std::int64_t) +
-                         request.logit_bias.size() * sizeof(request.logit_bias[0]);
+  const std::size_t per_prompt = request.cache_salt.size() +
+                                 request.stop_token_ids.size() * sizeof(std::int64_t) +
+                                 request.logit_bias.size() * sizeof(request.logit_bias[0]);
+  std::size_t automata = 0;
+  std::size_t longest_stop = 0;
   for (const std::string& stop : request.stop) {
-    settings += sizeof(std::string) + stop.size() * (1 + sizeof(std::size_t));  // Its automaton.
+    automata += sizeof(std::string) + stop.size() * (1 + sizeof(std::size_t));
+    longest_stop = std::max(longest_stop, stop.size());
   }
+  const std::size_t per_choice =
+      kOverheadBytes + request.stop.size() * sizeof(std::size_t) + longest_stop;
 
-  Footprint footprint{.input = settings};
+  Footprint footprint{.input = per_prompt + automata, .prepared = automata};
   for (const Prompt& prompt : request.prompts) {
     const std::size_t bytes = input_bytes_of(prompt);
     const auto* ids = std::get_if<std::vector<std::int64_t>>(&prompt);
     const auto tokens = std::min<std::size_t>(ids ? ids->size() : bytes, model.max_model_len);
     footprint.input += bytes;
-    footprint.prepared += request.n * (kOverheadBytes + settings + tokens * sizeof(TokenId));
+    footprint.prepared += per_prompt + tokens * sizeof(TokenId) + request.n * per_choice;
     if (request.echo) footprint.prepared += bytes + tokens * sizeof(AnswerToken);
   }
   return footprint;

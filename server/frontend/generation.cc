@@ -66,6 +66,7 @@ void Generation::admit(int choices, Quota::Share places, Quota::Share memory,
 
 std::vector<Job> Generation::prepare(Request request, JobId first_job, const ServedModel& model) {
   const Job settings = job_settings(request, model);
+  const StopMatcher stops(request.stop);
   first_job_ = first_job;
   choices_.reserve(choice_count_);
   std::vector<Job> jobs;
@@ -74,8 +75,12 @@ std::vector<Job> Generation::prepare(Request request, JobId first_job, const Ser
     EncodedPrompt prompt = encode_prompt(std::move(input), settings.max_tokens > 0, model);
     prompts_.push_back({.tokens = static_cast<int>(prompt.tokens.size())});
     prompt_tokens_ += prompts_.back().tokens;
+    if (request.echo) {
+      const std::size_t bytes = settings.choices * bytes_of_token(settings.sampling.top_logprobs);
+      answer_->require_room_for_echo(bytes * prompts_.back().tokens, bytes * prompt_tokens_);
+    }
     choices_.resize(choices_.size() + settings.choices,
-                    {.text = ChoiceText(prompt, request, model.tokenizer)});
+                    {.text = ChoiceText(prompt, request, stops, model.tokenizer)});
     Job& job = jobs.emplace_back(settings);
     job.id = first_job++;
     job.prompt = std::move(prompt.tokens);

@@ -39,6 +39,10 @@ std::string render_chat(const Chat& chat, const ServedModel& model) {
   const Json variables = kwargs.empty() ? Json::object() : parse("chat_template_kwargs", kwargs);
   require_of("chat_template_kwargs", variables.is_object(),
              "chat_template_kwargs must be a JSON object");
+  for (const char* field : {"messages", "add_generation_prompt"}) {
+    require_of("chat_template_kwargs", !variables.contains(field),
+               "chat_template_kwargs cannot set {}, which is a field of the request", field);
+  }
   Json messages = parse("messages", chat.messages_json);
   rename_developer(messages);
   try {

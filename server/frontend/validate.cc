@@ -6,13 +6,13 @@
 #include <random>
 
 #include "weft/engine/text/utf8.h"
+#include "weft/engine/text/vocabulary.h"
+#include "weft/kernels/core/sampler.h"
 #include "weft/server/frontend/limits.h"
 
 namespace weft {
 namespace {
 
-// Sampling is greedy in effect below this, and dividing logits by less could overflow.
-constexpr double kMinTemperature = 1e-6;
 // Past this and its inverse, a penalty decides by itself, and logits could overflow.
 constexpr double kMaxRepetitionPenalty = 1e6;
 constexpr double kLargestFloat = std::numeric_limits<float>::max();
@@ -28,7 +28,8 @@ float within(std::string_view field, double value, double low, double high) {
 float temperature_of(double value) {
   require_of("temperature", std::isfinite(value) && value >= 0,
              "temperature is {:g}, but must be a finite number, 0 or more", value);
-  return value < kMinTemperature ? 0 : static_cast<float>(std::min(value, kLargestFloat));
+  return value <= sampler::kGreedyTemperature ? 0
+                                              : static_cast<float>(std::min(value, kLargestFloat));
 }
 
 int top_k_of(std::int64_t value, const ServedModel& model) {
@@ -97,6 +98,15 @@ std::vector<TokenId> stop_tokens_of(const Request& request, const ServedModel& m
   std::vector<TokenId> tokens = checked_token_ids(request.stop_token_ids, "stop_token_ids", model);
   for (const TokenId eos : model.defaults.eos_token_ids) {
     if (!request.ignore_eos && eos < model.vocab_size) tokens.push_back(eos);
+  }
+  // A special token adds no text, so as a string it would never be found.
+  for (const std::string& stop : request.stop) {
+    const auto ids = model.tokenizer->encode_within(1, stop, {.add_special_tokens = false});
+    const auto* token =
+        ids && !ids->empty() ? model.tokenizer->vocabulary().find(ids->front()) : nullptr;
+    if (token != nullptr && token->special && ids->front() < model.vocab_size) {
+      tokens.push_back(ids->front());
+    }
   }
   std::ranges::sort(tokens);
   tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());

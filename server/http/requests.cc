@@ -45,7 +45,9 @@ void normalize_message(const Field& message) {
   const Field role = fields.require("role");
   if (!role.json().is_string()) role.must_be("a string");
   // Or a misspelt key would be answered as an empty message.
-  if (role.json() != "assistant") fields.require("content");
+  const bool may_be_silent = role.json() == "assistant" && (message.json().contains("content") ||
+                                                            message.json().contains("tool_calls"));
+  if (!may_be_silent) fields.require("content");
 
   Json::object_t set;
   set.reserve(message.json().size());

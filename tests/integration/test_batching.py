@@ -104,10 +104,22 @@ def test_a_client_that_stops_reading_holds_up_no_one(long_server, shared_llama):
     long_server.wait_until_idle()
 
 
+def test_echoes_that_could_never_fit_are_refused_before_any_work(long_server, shared_llama):
+    settings = {"echo": True, "logprobs": shared_llama.vocab_size, "max_tokens": 0}
+    steps = long_server.plans()
+    for refusal in (
+        long_server.stream([4] * 500, n=128, **settings).exception(),
+        long_server.submit(([4] * 500,) * 8, n=16, **settings).exception(),
+    ):
+        assert refusal.code() == grpc.StatusCode.INVALID_ARGUMENT
+        assert "with echo the answer would outgrow" in refusal.details()
+    assert long_server.plans() == steps
+
+
 def test_an_answer_that_piles_up_unread_is_dropped(long_server, shared_llama):
     # Each choice repeats 1.3 MB of alternatives, so that 128 are far more than the server keeps.
-    settings = {"n": 128, "echo": True, "logprobs": shared_llama.vocab_size, "ignore_eos": True}
-    unread = long_server.stream([4] * 500, max_tokens=2, **settings)
+    settings = {"n": 16, "echo": True, "logprobs": shared_llama.vocab_size, "ignore_eos": True}
+    unread = long_server.stream(([4] * 500,) * 8, max_tokens=2, **settings)
     next(unread)
     long_server.wait_until_idle()
     with pytest.raises(grpc.RpcError, match="read faster") as dropped:

@@ -149,6 +149,13 @@ def test_an_answer_can_go_back_as_the_client_holds_it(client):
     assert answers[0].choices == answers[1].choices
 
 
+def test_a_stop_string_that_spells_a_special_token_stops_at_it(real):
+    (start,) = tokenize(real, prompt="<|im_start|>")
+    forced = {"logit_bias": {start: 100}, "max_tokens": 3}
+    assert list(real.generate("Hi", **forced).token_ids) == [start] * 3
+    assert list(real.generate("Hi", stop=["<|im_start|>"], **forced).token_ids) == [start]
+
+
 def test_continue_final_message_goes_on_inside_it(client):
     begun = [*BRIEFLY, {"role": "assistant", "content": "The capital of France is"}]
     answer = client.chat(begun, continue_final_message=True, max_tokens=1)

@@ -169,6 +169,18 @@ TEST(Frontend, TheQueueIsBoundedInBytesToo) {
   EXPECT_TRUE(eventually([&] { return !fake.frontend.defer(60'000, [] {}); }));
 }
 
+TEST(Frontend, ChoicesShareTheRoomOfTheirStopStrings) {
+  FakeReplica fake(fake_served_model(), {.max_queue_bytes = 2'000'000});
+  Request request{.prompts = {"A"}, .n = 64, .max_tokens = 1};
+  request.stop.assign(8, std::string(4000, 'Z'));  // A copy for each choice would take 18 MB.
+  EXPECT_FALSE(ask(fake, request).get().error);
+
+  request.stop.resize(64, request.stop.front());
+  const RequestError error = ask(fake, request).get().error.value();
+  EXPECT_EQ(error.kind, RequestError::Kind::kInvalid);
+  EXPECT_THAT(error.message, HasSubstr("whole queue"));
+}
+
 TEST(Frontend, ClosingFailsOpenAndLaterRequestsWithTheCause) {
   FakeReplica fake;
   fake.second_rank = FakeReplica::Rank::kSilent;
@@ -264,7 +276,6 @@ TEST(Frontend, RefusesBadInputByItsFieldsName) {
       {{.prompts = a, .stop = {std::string(kMaxStopStringBytes + 1, 'A')}}, "stop", "4097 bytes"},
       {{.prompts = a, .stop_token_ids = {-1}}, "stop_token_ids", "token id -1"},
       {{.prompts = a, .cache_salt = std::string(1025, 's')}, "cache_salt", "1025 bytes"},
-      {{.prompts = a, .n = 128, .stop = Stops(256, std::string(4096, 'A'))}, "n", "whole queue"},
   };
   FakeReplica fake;
   for (const Case& bad : cases) {

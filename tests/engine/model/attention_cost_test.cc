@@ -16,8 +16,8 @@ ModelSpec spec_with(int window) {
           .names = {.mlp_gate = "gate"}};
 }
 
-// A layer has 855,638,016 weights, which take 1,222 ns a row in int8. A key takes 32,768 operations,
-// or 0.0874 ns, in a prefill, and 4,096 bytes, or 1.365 ns, in decoding.
+// A layer has 855,638,016 weights, which take 1,222 ns a row in int8. A key takes 32,768
+// operations, or 0.0874 ns, in a prefill, and 4,096 bytes, or 1.365 ns, in decoding.
 TEST(AttentionCost, GrowsWithTheKeysAndIsDearerInDecoding) {
   const std::vector<Segment> step{{.first_row = 0, .rows = 1, .context = 8000},
                                   {.first_row = 1, .rows = 4000, .context = 8000}};
