@@ -14,9 +14,11 @@ std::size_t aligned_bytes(DType dtype, int rows, int cols) {
 
 }  // namespace
 
-std::size_t Arena::bytes_for(DType dtype, int rows, int cols) {
-  const std::size_t scales = is_float(dtype) ? 0 : aligned_bytes(DType::kF32, 1, rows);
-  return aligned_bytes(dtype, rows, cols) + scales;
+std::size_t Arena::bytes_for(RowFormat format, int rows, int cols) {
+  const std::size_t values = aligned_bytes(format.dtype, rows, cols);
+  if (size_of(format.dtype) > 1) return values;
+  return values + aligned_bytes(DType::kF32, rows, format.scaling.scales_per_row(cols)) +
+         aligned_bytes(DType::kI32, rows, format.scaling.has_zeros() ? 1 : 0);
 }
 
 Matrix Arena::matrix(DType dtype, int rows, int cols) {
@@ -30,10 +32,14 @@ Matrix Arena::matrix(DType dtype, int rows, int cols) {
   return matrix;
 }
 
-Rows Arena::rows(DType dtype, int rows, int cols) {
-  const Matrix values = matrix(dtype, rows, cols);
-  if (is_float(dtype)) return {values};
-  return {values, static_cast<float*>(matrix(DType::kF32, 1, rows).data)};
+Rows Arena::rows(RowFormat format, int rows, int cols) {
+  Rows result{.values = matrix(format.dtype, rows, cols), .scaling = format.scaling};
+  if (size_of(format.dtype) > 1) return result;
+  result.scales = static_cast<float*>(matrix(DType::kF32, rows, result.scales_per_row()).data);
+  if (format.scaling.has_zeros()) {
+    result.zeros = static_cast<std::int32_t*>(matrix(DType::kI32, rows, 1).data);
+  }
+  return result;
 }
 
 }  // namespace weft

@@ -14,11 +14,11 @@ class Arena {
   Arena(Device& device, std::size_t bytes) : memory_(device.allocate(bytes)), capacity_(bytes) {}
 
   // What rows() takes.
-  static std::size_t bytes_for(DType dtype, int rows, int cols);
+  static std::size_t bytes_for(RowFormat format, int rows, int cols);
 
   Matrix matrix(DType dtype, int rows, int cols);
-  // With scales if the dtype needs them.
-  Rows rows(DType dtype, int rows, int cols);
+  // With the scales and zero points that the format needs.
+  Rows rows(RowFormat format, int rows, int cols);
   void reset() { used_ = 0; }
 
  private:

@@ -61,9 +61,10 @@ enum class StreamRole : std::uint8_t { kCompute, kCollective };
 
 struct DeviceInfo {
   DeviceKind kind = DeviceKind::kCpu;
-  std::string name;  // For people, such as "NVIDIA H100 80GB HBM3".
-  std::string uuid;  // Equal for ranks that share a GPU; empty on the CPU.
-  int sm_count = 0;  // 0 on the CPU.
+  std::string name;            // For people, such as "NVIDIA H100 80GB HBM3".
+  std::string uuid;            // Equal for ranks that share a GPU; empty on the CPU.
+  int sm_count = 0;            // 0 on the CPU.
+  bool multiplies_fp8 = true;  // If not, a Gemm refuses FP8 operands; a PackedGemm takes any.
 };
 
 struct MemoryUse {

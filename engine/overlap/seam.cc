@@ -22,8 +22,8 @@ Seam::Seam(const Group& group, const Pipeline& pipeline, int max_rows)
   residual_ = allocate(pipeline.dtype).values;
   for (const Pipeline::Link& link : pipeline.links) {
     for (int i = 0; const SeamSpec::Output& output : link.seam.outputs) {
-      const std::pair key(i++, output.format);
-      if (!outputs_.contains(key)) outputs_[key] = allocate(output.format);
+      const std::pair key(i++, output.format.dtype);
+      if (!outputs_.contains(key)) outputs_[key] = allocate(output.format.dtype);
     }
   }
 }
@@ -83,7 +83,7 @@ std::vector<Rows> Seam::outputs(const SeamSpec& spec, Range rows) const {
   std::vector<Rows> outputs;
   outputs.reserve(spec.outputs.size());
   for (int i = 0; const SeamSpec::Output& output : spec.outputs) {
-    outputs.push_back(outputs_.at({i++, output.format}).slice(rows));
+    outputs.push_back(outputs_.at({i++, output.format.dtype}).slice(rows));
   }
   return outputs;
 }

@@ -55,7 +55,7 @@ struct SeamSpec {
   };
   struct Output {
     Norm norm;
-    DType format = DType::kBF16;
+    RowFormat format;
   };
 
   Matrix bias{};  // Whole on every rank, since it is added after the reduction.

@@ -19,12 +19,16 @@ constexpr SigmoidGate gate_of(Activation function) {
   return {};
 }
 
-// out = function(x) * up, in float32. With kIdentity and no `up` it is plain quantization.
+// out = function(x) * up, in float32. With kIdentity and no `up` it is plain quantization, or
+// dequantization.
 struct Activate {
   Activation function = Activation::kIdentity;
-  Matrix x;     // [M, width]
-  Matrix up{};  // Optional [M, width]: the other half of a gated MLP.
-  Rows out;     // [M, width], of x's dtype or 8 bits. Width 0 still writes the scales, as 0.
+  Matrix x;     // [M, width], floats or int32.
+  Matrix up{};  // Optional [M, width], of x's dtype: the other half of a gated MLP.
+  // [M, width]: 8 bits, or floats, which must be x's if x has any. Width 0 still writes the scales.
+  Rows out;
+  InputScale x_scale{};
+  InputScale up_scale{};
 };
 
 void check(const Activate& op);

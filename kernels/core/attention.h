@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "weft/kernels/core/matrix.h"
@@ -16,8 +17,11 @@ inline constexpr int kKvBlockTokens = 32;
 struct KvCache {
   void* keys = nullptr;
   void* values = nullptr;
-  DType dtype = DType::kBF16;
+  DType dtype = DType::kBF16;  // The queries', or FP8.
   int blocks = 0;
+  // Optional [kv_heads] each, for FP8, which stores x / scale, saturated. Absent, they are 1.
+  const float* key_scales = nullptr;
+  const float* value_scales = nullptr;
 };
 
 // The heads of one rank. Its query heads are a run of the model's that may start and end inside a
@@ -55,6 +59,10 @@ struct RotateAndCache {
   // [M]: block * kKvBlockTokens + offset. Negative for a padding row, which writes no KV.
   const std::int32_t* cache_slots = nullptr;
   KvCache cache;
+  // Optional int32, shaped as qkv and read in its place, with a scale each for queries, keys and
+  // values.
+  Matrix sums{};
+  std::array<InputScale, 3> sum_scales{};
 };
 
 // Consecutive rows that are the newest tokens of one sequence.
@@ -79,7 +87,7 @@ struct SegmentList {
 
 // out = softmax(scale * q * transpose(K)) * V over the keys at or before each row's position.
 struct Attention {
-  Matrix queries;  // [M, query_heads * head_size], of the cache's dtype.
+  Matrix queries;  // [M, query_heads * head_size]
   HeadMap heads;
   KvCache cache;
   SegmentList batch;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <stdexcept>
 
 namespace weft {
@@ -45,8 +46,22 @@ void Checker::optional(std::string_view name, const Matrix& matrix, DType dtype,
 
 void Checker::rows(std::string_view name, const Rows& view, DType dtype, int rows, int cols) const {
   matrix(name, view.values, view.quantized() ? view.values.dtype : dtype, rows, cols);
-  if (view.quantized() && view.scales == nullptr && rows > 0) {
-    fail(fmt::format("{} is {} but has no scales", name, name_of(view.values.dtype)));
+  if (!view.quantized()) return;
+  const auto refuse = [&](std::string_view problem) {
+    fail(fmt::format("{} is {} {}", name, name_of(view.values.dtype), problem));
+  };
+  const Scaling& scaling = view.scaling;
+  const bool int8 = view.values.dtype == DType::kI8;
+  if (size_of(view.values.dtype) != 1) refuse("but must be floats, int8 or FP8");
+  if (view.scales == nullptr && rows > 0 && view.scales_per_row() > 0) refuse("but has no scales");
+  if (scaling.kind == Scaling::Kind::kPerGroup && int8) refuse("and cannot have scales per group");
+  if (scaling.has_zeros() && !int8) refuse("and cannot have zero points");
+  if (rows > 0 && scaling.has_zeros() != (view.zeros != nullptr)) {
+    refuse("and must have zero points if, and only if, its scaling has them");
+  }
+  if (scaling.kind == Scaling::Kind::kFixed &&
+      !(std::isnormal(scaling.scale) && scaling.scale > 0)) {
+    refuse("with a fixed scale that is not a positive number");
   }
 }
 

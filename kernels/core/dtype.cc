@@ -19,9 +19,12 @@ std::uint16_t narrow_bf16(float value) {
   return (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
 }
 
-std::int8_t narrow_i8(float value) {
+template <typename Integer>
+Integer narrow_integer(float value) {
+  using Limits = std::numeric_limits<Integer>;
   if (std::isnan(value)) return 0;
-  return static_cast<std::int8_t>(std::clamp(std::nearbyint(value), -128.0F, 127.0F));
+  return static_cast<Integer>(
+      std::clamp<double>(std::nearbyint(value), Limits::min(), Limits::max()));
 }
 
 // e4m3 has an exponent bias of 7, against float32's 127, and 20 bits less of mantissa.
@@ -73,7 +76,8 @@ void narrow_all(std::span<const float> from, void* to, Narrow narrow) {
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::string_view kNames[] = {"float32", "float16", "bfloat16", "int8", "float8_e4m3"};
+  constexpr std::string_view kNames[] = {"float32", "float16",     "bfloat16",
+                                         "int8",    "float8_e4m3", "int32"};
   return kNames[static_cast<int>(dtype)];
 }
 
@@ -90,6 +94,8 @@ void to_floats(DType dtype, const void* from, std::span<float> to) {
       return widen_all<std::int8_t>(from, to, cast);
     case DType::kF8:
       return widen_all<std::uint8_t>(from, to, widen_f8);
+    case DType::kI32:
+      return widen_all<std::int32_t>(from, to, cast);
   }
 }
 
@@ -102,9 +108,11 @@ void from_floats(std::span<const float> from, DType dtype, void* to) {
     case DType::kBF16:
       return narrow_all(from, to, narrow_bf16);
     case DType::kI8:
-      return narrow_all(from, to, narrow_i8);
+      return narrow_all(from, to, narrow_integer<std::int8_t>);
     case DType::kF8:
       return narrow_all(from, to, narrow_f8);
+    case DType::kI32:
+      return narrow_all(from, to, narrow_integer<std::int32_t>);
   }
 }
 

@@ -7,14 +7,19 @@
 namespace weft {
 
 // out = x * transpose(w) + bias, summed in float32, or for int8 exactly in int32. Sums of 8-bit
-// operands are then scaled. With K = 0 (an empty shard) it writes the bias, or zeros.
+// operands are then scaled: once, or group by group. With K = 0 (an empty shard) it writes the
+// bias, or zeros.
 struct Gemm {
   Rows x;  // [M, K]
-  // [N, K], of x's dtype. Kernels fetch weights early, so work that is still in flight on the
-  // stream must not write them, unless it is a Transpose.
+  // [N, K], of x's dtype, without zero points, and with scales per group if x has them so. Kernels
+  // fetch weights early, so work that is still in flight on the stream must not write them, unless
+  // it is a Transpose.
   Rows w;
-  Matrix bias{};  // Optional [1, N], of out's dtype.
-  Matrix out;     // [M, N]. Any float dtype for 8-bit operands; else theirs, or float32.
+  const std::int32_t* w_sums = nullptr;  // [N], if x has zero points: the sum of each row of w.
+  Matrix bias{};                         // Optional [1, N], of out's dtype.
+  // [M, N]. Any float dtype for 8-bit operands; else theirs, or float32. For int8 it may also be
+  // int32, which takes the raw sums of the values: without scales, zero points or bias.
+  Matrix out;
   // The most SMs to occupy, leaving the rest to a collective; 0 is all. It binds our own kernel
   // for many rows, is a hint to cuBLASLt, and does not concern the brief blocks that multiply few
   // rows.

@@ -21,16 +21,17 @@ struct Norm {
 inline constexpr int kMaxNormOutputs = 2;
 
 // What follows a reduction, in one pass over each row:
-//   sum        = residual_in + branch_norm(branch + bias), rounded to the branch's dtype
+//   sum        = residual_in + branch_norm(scaled branch + bias), rounded to the residual's dtype
 //   outputs[i] = norm_i(sum), as floats or quantized
 //   residual   = sum, or the first output's unquantized value
 struct AddNorm {
   struct Output {
     Norm norm;
-    Rows rows;  // [M, width], of the branch's dtype, int8 or FP8.
+    Rows rows;  // [M, width], of the residual's dtype, int8 or FP8.
   };
 
-  Matrix branch;  // [M, width]
+  Matrix branch;  // [M, width], of the residual's dtype or int32.
+  InputScale branch_scale{};
   Matrix bias{};  // Optional [1, width].
   Norm branch_norm{};
   Matrix residual_in{};  // Optional [M, width]; may be `residual` itself.

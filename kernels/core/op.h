@@ -12,10 +12,12 @@
 #include "weft/kernels/core/norm.h"
 #include "weft/kernels/core/sampling.h"
 #include "weft/kernels/core/transpose.h"
+#include "weft/kernels/core/weight_only.h"
 
 namespace weft {
 
-using Op = std::variant<Activate, AddNorm, Attention, CopyBlocks, Embed, GatherRows, Gemm,
-                        RotateAndCache, SampleTokens, Transpose, WriteRecords>;
+using Op = std::variant<Activate, AddNorm, Attention, CopyBlocks, Dequantize, Embed, GatherRows,
+                        Gemm, PackedGemm, QuantizeGroups, Repack, RotateAndCache, SampleTokens,
+                        Transpose, WriteRecords>;
 
 }  // namespace weft

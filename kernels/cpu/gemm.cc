@@ -237,6 +237,8 @@ void gemm(const Gemm& op, ThreadPool& pool) {
       return Product<std::int8_t>(op).run(pool);
     case DType::kF8:
       return Product<Float8>(op).run(pool);
+    case DType::kI32:
+      break;
   }
 }
 

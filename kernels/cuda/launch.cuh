@@ -1,5 +1,5 @@
 // Launching a kernel so that its start overlaps the end of the one before it (programmatic
-// dependent launch). A decode step is hundreds of kernels of a few microseconds each.
+// dependent launch, on Hopper). A decode step is hundreds of kernels of a few microseconds each.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -15,12 +15,16 @@ namespace weft::cuda {
 // Every kernel calls this before it touches anything but constant weights, and before it returns:
 // a kernel that ended without it would let its successor overtake its predecessor.
 __device__ inline void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 // Lets the next kernel's blocks take free SMs and run up to their await_previous_kernel().
 __device__ inline void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }
 
 struct Grid {
@@ -35,9 +39,13 @@ struct Grid {
 template <typename... Params, typename... Args>
 void launch(std::string_view what, void (*kernel)(Params...), const Grid& grid,
             const Launcher& launcher, const Args&... args) {
-  if (grid.shared_bytes > 0) {
-    ensure(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                std::max(grid.shared_bytes, grid.most_shared_bytes)),
+  const DeviceLimits& limits = launcher.limits();
+  const int shared_bytes = std::max(grid.shared_bytes, grid.most_shared_bytes);
+  // Checked here, so that a newer card that stands in for an older one fails as that would.
+  if (shared_bytes > limits.shared_bytes_per_block) ensure(cudaErrorLaunchOutOfResources, what);
+  if (grid.cluster_size > 1 && !limits.is_hopper()) ensure(cudaErrorInvalidClusterSize, what);
+  if (shared_bytes > 0) {
+    ensure(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
            what);
   }
   cudaLaunchAttribute attributes[2] = {};
@@ -45,9 +53,10 @@ void launch(std::string_view what, void (*kernel)(Params...), const Grid& grid,
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster_size), 1, 1};
+  const unsigned used = grid.cluster_size > 1 ? 2 : 1;
   const cudaLaunchConfig_t config{
       grid.blocks,       grid.threads, static_cast<std::size_t>(grid.shared_bytes),
-      launcher.stream(), attributes,   grid.cluster_size > 1 ? 2U : 1U};
+      launcher.stream(), attributes,   limits.is_hopper() ? used : 0};
   ensure(cudaLaunchKernelEx(&config, kernel, args...), what);
 }
 

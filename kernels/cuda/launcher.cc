@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace weft::cuda {
@@ -34,10 +35,21 @@ void ensure(cublasStatus_t status, std::string_view what) {
       fmt::format("cuBLASLt failed {}: {}", what, cublasLtGetStatusString(status)));
 }
 
-Launcher::Launcher(cudaStream_t stream)
+DeviceLimits device_limits(int most_capability) {
+  constexpr int kLeastSharedBytes = 99 << 10;  // Compute capabilities 8.6 and 8.9.
+  DeviceLimits limits{
+      .sm_count = device_attribute(cudaDevAttrMultiProcessorCount),
+      .shared_bytes_per_block = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+      .capability = most_capability};
+  if (most_capability < kHopper) {
+    limits.shared_bytes_per_block = std::min(limits.shared_bytes_per_block, kLeastSharedBytes);
+  }
+  return limits;
+}
+
+Launcher::Launcher(cudaStream_t stream, const DeviceLimits& limits)
     : stream_(stream),
-      limits_{.sm_count = device_attribute(cudaDevAttrMultiProcessorCount),
-              .shared_bytes_per_block = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)},
+      limits_(limits),
       scratch_(allocate(kScratchBytes)),
       counters_(allocate(kCounters * sizeof(int))) {
   cublasLtHandle_t blas = nullptr;

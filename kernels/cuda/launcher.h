@@ -23,10 +23,24 @@ struct Destroyer {
 template <typename Handle, auto kDestroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<kDestroy>>;
 
+// Compute capabilities, times ten.
+inline constexpr int kAmpere = 80;
+inline constexpr int kAda = 89;
+inline constexpr int kHopper = 90;
+
 struct DeviceLimits {
   int sm_count = 0;
   int shared_bytes_per_block = 0;
+  int capability = kHopper;  // One of the three above: whose instructions the kernels may use.
+
+  constexpr bool has_fp8() const { return capability >= kAda; }
+  // Clusters, wgmma and programmatic dependent launch.
+  constexpr bool is_hopper() const { return capability == kHopper; }
 };
+
+// Of the current device, and of the code that this program has for it. An earlier capability has a
+// newer card take the paths of that one, within the shared memory of its smallest cards.
+DeviceLimits device_limits(int most_capability = kHopper);
 
 class Launcher {
  public:
@@ -34,7 +48,7 @@ class Launcher {
   static constexpr std::size_t kCounters = 1 << 16;
 
   // For a stream of the current device.
-  explicit Launcher(cudaStream_t stream);
+  explicit Launcher(cudaStream_t stream, const DeviceLimits& limits = device_limits());
 
   cudaStream_t stream() const { return stream_; }
   const DeviceLimits& limits() const { return limits_; }

@@ -26,6 +26,8 @@ cudaDataType_t type_of(DType dtype) {
       return CUDA_R_8I;
     case DType::kF8:
       return CUDA_R_8F_E4M3;
+    case DType::kI32:
+      return CUDA_R_32I;
     case DType::kF32:
       break;
   }

@@ -1,5 +1,6 @@
-// What the tiled kernel does with its sums: x_scale * (w_scale * sum) + bias, rounded to 16 bits.
-// To CUTLASS the bias and the output are mere bits, so one instance writes bfloat16 and float16.
+// What the tiled kernel does with its sums: x_scale * (w_scale * (sum - x_zero * w_sum)) + bias,
+// rounded to 16 bits. To CUTLASS the bias and the output are mere bits, so one instance writes
+// bfloat16 and float16.
 #pragma once
 
 #include <cute/tensor.hpp>
@@ -36,6 +37,20 @@ struct ScaleAndRound : fusion::Sm90VisitorImpl<> {
     template <int kCount>
     using Bits = cutlass::Array<HalfBits, kCount>;
 
+    template <int kCount>
+    using Integers = cutlass::Array<std::int32_t, kCount>;
+
+    template <int kCount>
+    CUTLASS_DEVICE Bits<kCount> visit(Integers<kCount> sums, int, int, int,
+                                      const Floats<kCount>& x_scales,
+                                      const Floats<kCount>& w_scales, const Bits<kCount>& biases,
+                                      const Integers<kCount>& x_zeros,
+                                      const Integers<kCount>& w_sums) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) sums[i] -= x_zeros[i] * w_sums[i];
+      return visit(sums, 0, 0, 0, x_scales, w_scales, biases);
+    }
+
     template <typename Sum, int kCount>
     CUTLASS_DEVICE Bits<kCount> visit(const cutlass::Array<Sum, kCount>& sums, int, int, int,
                                       const Floats<kCount>& x_scales,
@@ -69,21 +84,37 @@ struct ScaleAndRound : fusion::Sm90VisitorImpl<> {
   DType out;
 };
 
-template <typename Shape>
+template <typename Shape, bool kZeroPoints>
 struct Finish {
   // Alignment 1: a chunk of rows starts at any scale.
-  using XScale = fusion::Sm90ColBroadcast<0, Shape, float, float, cute::Stride<_1, _0, _0>, 1>;
+  template <typename T>
+  using PerRow = fusion::Sm90ColBroadcast<0, Shape, T, T, cute::Stride<_1, _0, _0>, 1>;
   template <typename T>
   using PerColumn = fusion::Sm90RowBroadcast<0, Shape, T, T, cute::Stride<_0, _1, _0>, 1>;
-  using Tree = fusion::Sm90EVT<ScaleAndRound, XScale, PerColumn<float>, PerColumn<HalfBits>>;
+  template <typename... More>
+  using TreeWith =
+      fusion::Sm90EVT<ScaleAndRound, PerRow<float>, PerColumn<float>, PerColumn<HalfBits>, More...>;
+  using Tree =
+      std::conditional_t<kZeroPoints, TreeWith<PerRow<std::int32_t>, PerColumn<std::int32_t>>,
+                         TreeWith<>>;
 
   // Each vector comes with the value that stands in when it is absent.
   static typename Tree::Arguments arguments(const Gemm& op) {
     const bool scaled = op.x.quantized();
-    return {{scaled ? op.x.scales : nullptr, 1},
-            {scaled ? op.w.scales : nullptr, 1},
-            {static_cast<const HalfBits*>(op.bias.data), 0},
-            {op.out.dtype}};
+    const typename PerRow<float>::Arguments x_scales{scaled ? op.x.scales : nullptr, 1};
+    const typename PerColumn<float>::Arguments w_scales{scaled ? op.w.scales : nullptr, 1};
+    const typename PerColumn<HalfBits>::Arguments bias{static_cast<const HalfBits*>(op.bias.data),
+                                                       0};
+    if constexpr (kZeroPoints) {
+      return {x_scales,
+              w_scales,
+              bias,
+              typename PerRow<std::int32_t>::Arguments{op.x.zeros},
+              typename PerColumn<std::int32_t>::Arguments{op.w_sums},
+              ScaleAndRound::Arguments{op.out.dtype}};
+    } else {
+      return {x_scales, w_scales, bias, {op.out.dtype}};
+    }
   }
 };
 

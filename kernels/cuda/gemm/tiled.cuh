@@ -38,7 +38,7 @@ using ElementOf = std::conditional_t<
     std::conditional_t<kOperands == DType::kF16, cutlass::half_t, cutlass::bfloat16_t>,
     std::conditional_t<kOperands == DType::kF8, cutlass::float_e4m3_t, std::int8_t>>;
 
-template <DType kOperands, int kRows, int kCols, int kClusterSize>
+template <DType kOperands, int kRows, int kCols, int kClusterSize, bool kZeroPoints>
 struct Builder {
   using Arch = cutlass::arch::Sm90;
   using TensorOp = cutlass::arch::OpClassTensorOp;
@@ -48,6 +48,7 @@ struct Builder {
   using Sum = std::conditional_t<kOperands == DType::kI8, std::int32_t, float>;
   using Shape = cute::Shape<Int<kRows>, Int<kCols>, Int<kStageBytes / size_of(kOperands)>>;
   using Cluster = cute::Shape<Int<kClusterSize>, _1, _1>;
+  using Finisher = Finish<Shape, kZeroPoints>;
   static constexpr int kAlignment = 16 / size_of(kOperands);
 
   // Two warpgroups take tiles in turns, so that the epilogue of one hides behind the sums of the
@@ -62,7 +63,7 @@ struct Builder {
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       Arch, TensorOp, Shape, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, Sum, float,
       void, RowMajor, 8, HalfBits, RowMajor, 8, EpilogueSchedule,
-      typename Finish<Shape>::Tree>::CollectiveOp;
+      typename Finisher::Tree>::CollectiveOp;
 
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
       Arch, TensorOp, Element, RowMajor, kAlignment, Element, ColumnMajor, kAlignment, Sum, Shape,
@@ -82,22 +83,21 @@ inline auto stride_of(const Matrix& matrix) {
 
 }  // namespace tiled
 
-template <DType kOperands, Tile kTile>
+template <DType kOperands, Tile kTile, bool kZeroPoints>
 void run_tiled(const Gemm& op, const Tiling& tiling, const Launcher& launcher) {
   using namespace tiled;
-  using Built = Builder<kOperands, kTile.rows, kTile.cols, kTile.cluster_size>;
+  using Built = Builder<kOperands, kTile.rows, kTile.cols, kTile.cluster_size, kZeroPoints>;
   using Kernel = typename Built::Kernel;
   using Element = ElementOf<kOperands>;
 
   const Matrix& x = op.x.values;
   const Matrix& w = op.w.values;
-  typename Kernel::Arguments arguments{
-      cutlass::gemm::GemmUniversalMode::kGemm,
-      {x.rows, w.rows, x.cols, 1},
-      {static_cast<const Element*>(x.data), stride_of(x), static_cast<const Element*>(w.data),
-       stride_of(w)},
-      {Finish<typename Built::Shape>::arguments(op), nullptr, stride_of(op.out),
-       static_cast<HalfBits*>(op.out.data), stride_of(op.out)}};
+  typename Kernel::Arguments arguments{cutlass::gemm::GemmUniversalMode::kGemm,
+                                       {x.rows, w.rows, x.cols, 1},
+                                       {static_cast<const Element*>(x.data), stride_of(x),
+                                        static_cast<const Element*>(w.data), stride_of(w)},
+                                       {Built::Finisher::arguments(op), nullptr, stride_of(op.out),
+                                        static_cast<HalfBits*>(op.out.data), stride_of(op.out)}};
   if constexpr (kOperands == DType::kF8) {
     arguments.mainloop.mma_promotion_interval = tiling.fp8_run / kFp8MmaDepth;
   }
