@@ -1,3 +1,15 @@
-weft_library(kernels_core SOURCES activation.cc attention.cc check.cc copy_blocks.cc dtype.cc gemm
-                 .cc lookup.cc norm.cc rotary.cc sampling.cc transpose.cc weight_only.cc PRIVATE
-                     fmt::fmt)
+weft_library(kernels_core
+  SOURCES
+    activation.cc
+    attention.cc
+    check.cc
+    copy_blocks.cc
+    dtype.cc
+    gemm.cc
+    lookup.cc
+    norm.cc
+    rotary.cc
+    sampling.cc
+    transpose.cc
+    weight_only.cc
+  PRIVATE fmt::fmt)
