@@ -41,6 +41,7 @@ class ModelLoader {
   Model load() && {
     model_.pipeline = {.dtype = options_.dtype, .width = spec_.width};
     model_.heads = heads_.map;
+    model_.kv_scales.resize(spec_.layers.size());
     model_.attention_cost = AttentionCost(spec_, options_.layer_format);
     rotary_ = {upload_.floats(spec_.rotary_frequencies),
                static_cast<int>(spec_.rotary_frequencies.size())};
@@ -133,7 +134,7 @@ class ModelLoader {
   }
 
   // A stage's norm runs in the seam before it.
-  void request_input(const std::string& module, DType format) {
+  void request_input(const std::string& module, RowFormat format) {
     model_.pipeline.links.back().seam.outputs.push_back({norm(module, spec_.width), format});
   }
 

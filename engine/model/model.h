@@ -11,11 +11,18 @@
 
 namespace weft {
 
+// Device memory, [kv_heads] each: see KvCache. Null stands for 1.
+struct KvScales {
+  const float* keys = nullptr;
+  const float* values = nullptr;
+};
+
 struct Model {
   std::vector<Arena> memory;  // Holds the weights.
   Pipeline pipeline;          // Its last seam has one output: what the head reads.
   Linear head;                // This rank's padded share of the vocabulary.
   HeadMap heads;
+  std::vector<KvScales> kv_scales;  // By layer.
   AttentionCost attention_cost;
 };
 

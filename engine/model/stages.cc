@@ -33,13 +33,13 @@ Tail AttentionStage::run(const Chunk& chunk, const Context& ctx) const {
                               .scale = parts_.spec.attention_scale,
                               .window = parts_.spec.window,
                               .out = mixed});
-  if (parts_.out.input_format() == mixed.dtype) return parts_.out.deferred({mixed});
+  if (parts_.out.input_format().dtype == mixed.dtype) return parts_.out.deferred({mixed});
   // A token's scale spans all its heads, which no one block of the attention kernel sees.
   return parts_.out.deferred(parts_.out.activated_input(Activation::kIdentity, mixed, {}, ctx));
 }
 
 std::size_t AttentionStage::scratch_bytes(int rows) const {
-  return Arena::bytes_for(parts_.dtype, rows, parts_.qkv.outputs()) +
+  return parts_.qkv.scratch_bytes(parts_.dtype, rows) +
          Arena::bytes_for(parts_.dtype, rows, parts_.out.inputs()) +
          Arena::bytes_for(parts_.out.input_format(), rows, parts_.out.inputs());
 }

@@ -79,8 +79,8 @@ class Shares {
 // adds it: a rank that threw alone would leave the others waiting.
 DType checked_dtype(const Checker& checker, const Rows& x, const Linear& linear,
                     const MatmulCall& call) {
-  checker.matrix("x", x.values, linear.input_format(), x.values.rows, linear.inputs());
-  checker.rows("x", x, linear.input_format(), x.values.rows, linear.inputs());
+  checker.matrix("x", x.values, linear.input_format().dtype, x.values.rows, linear.inputs());
+  checker.rows("x", x, linear.input_format().dtype, x.values.rows, linear.inputs());
   const DType natural = x.quantized() ? call.dtype : x.values.dtype;
   const DType dtype = call.out.present() ? call.out.dtype : natural;
   checker.that(is_float(dtype), "the result must be of a float dtype");
@@ -171,7 +171,7 @@ CollectiveMatmul::Gathered CollectiveMatmul::all_gather_matmul(const Rows& shard
   const Checker checker("all-gather + matmul");
   checker.that(call.tactic.reduce == Reduce::kNccl, "it has no seam but nccl");
   const DType dtype = checked_dtype(checker, shard, linear, call);
-  const DType format = linear.input_format();
+  const DType format = linear.input_format().dtype;
   const Shares owners(checker, shares, shard.values.rows * communicator_.size(),
                       communicator_.size());
   const Range own = owners.of(communicator_.rank());

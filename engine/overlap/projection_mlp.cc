@@ -55,7 +55,7 @@ Plan ProjectionMlp::plan(int rows, Tactic tactic) const {
 Matrix ProjectionMlp::run(const Rows& x, const Matrix& residual, const Tactic& tactic,
                           Stream& stream) {
   const int rows = x.values.rows;
-  kChecker.matrix("x", x.values, input_.input_format, rows, input_.inputs);
+  kChecker.matrix("x", x.values, input_.input_format.dtype, rows, input_.inputs);
   kChecker.matrix("residual", residual, pipeline_.dtype, rows, pipeline_.width);
   kChecker.that(residual.contiguous(), "residual is not contiguous");
   const Plan cut = plan(rows, tactic);

@@ -1,1 +1,1 @@
-weft_library(stage SOURCES mlp_stage.cc PUBLIC weft::backend)
+weft_library(stage SOURCES linear.cc mlp_stage.cc PUBLIC weft::backend)

@@ -1,8 +1,11 @@
 // One rank's shard of a linear layer, in whatever format its weights have.
 #pragma once
 
+#include <cstdint>
 #include <functional>
-#include <utility>
+#include <span>
+#include <variant>
+#include <vector>
 
 #include "weft/engine/stage/stage.h"
 
@@ -16,64 +19,63 @@ class Linear {
   struct Shape {
     int inputs = 0;
     int outputs = 0;
-    DType input_format = DType::kBF16;
+    RowFormat input_format;
   };
 
   Linear() = default;
-  // `weight` is [outputs, inputs], and `bias` [1, outputs].
-  explicit Linear(const Rows& weight, const Matrix& bias = {}) : weight_(weight), bias_(bias) {}
-  Linear(const Shape& shape, Multiply multiply, const Matrix& bias = {})
-      : weight_{Matrix::dense(nullptr, shape.input_format, shape.outputs, shape.inputs)},
-        bias_(bias),
-        multiply_(std::move(multiply)) {}
+  // `weight` is [outputs, inputs], and `bias` [1, outputs]. Inputs of 8 bits have dynamic scales,
+  // per group if the weights have them so.
+  explicit Linear(const Rows& weight, const Matrix& bias = {});
+  // For inputs that are scaled otherwise. `w_sums` is as in Gemm.
+  Linear(const Rows& weight, Scaling input_scaling, const std::int32_t* w_sums,
+         const Matrix& bias = {});
+  explicit Linear(const PackedWeights& weight, const Matrix& bias = {});
+  Linear(const Shape& shape, Multiply multiply, const Matrix& bias = {});
 
-  int inputs() const { return weight_.values.cols; }
-  int outputs() const { return weight_.values.rows; }
+  // Layers of one input whose outputs follow each other; `bias` stands for all of theirs. Unless
+  // they read the same format, the result reads `floats` and quantizes them for each.
+  static Linear side_by_side(std::span<const Linear> layers, DType floats, const Matrix& bias = {});
+
+  int inputs() const { return shape_.inputs; }
+  int outputs() const { return shape_.outputs; }
   // What the operator before it must produce.
-  DType input_format() const { return weight_.values.dtype; }
+  RowFormat input_format() const { return shape_.input_format; }
 
   const Matrix& bias() const { return bias_; }
-  Linear without_bias() const {
-    Linear plain = *this;
-    plain.bias_ = {};
-    return plain;
-  }
+  Linear without_bias() const;
 
-  void apply(const Rows& x, const Matrix& out, Stream& stream, GemmChoice gemm = {}) const {
-    const Gemm op{.x = x,
-                  .w = weight_,
-                  .bias = bias_,
-                  .out = out,
-                  .sm_budget = gemm.sm_budget,
-                  .engine = gemm.engine};
-    multiply_ ? multiply_(op, stream) : stream.launch(op);
-  }
-
+  // Refuses a layer that has to quantize its input.
+  void apply(const Rows& x, const Matrix& out, Stream& stream, GemmChoice gemm = {}) const;
   // Into the arena.
-  Matrix apply(const Rows& x, DType dtype, const Context& ctx) const {
-    const Matrix out = ctx.arena.matrix(dtype, x.values.rows, outputs());
-    apply(x, out, ctx.stream, ctx.gemm);
-    return out;
-  }
+  Matrix apply(const Rows& x, DType dtype, const Context& ctx) const;
+  // What that takes from the arena.
+  std::size_t scratch_bytes(DType dtype, int rows) const;
 
   // function(x) * up in the arena, in the format that this layer reads.
   Rows activated_input(Activation function, const Matrix& x, const Matrix& up,
-                       const Context& ctx) const {
-    const Rows out = ctx.arena.rows(input_format(), x.rows, x.cols);
-    ctx.stream.launch(Activate{.function = function, .x = x, .up = up, .out = out});
-    return out;
-  }
+                       const Context& ctx) const;
 
-  Tail deferred(const Rows& x) const {
-    return [this, x](Range rows, const Matrix& partial, const Context& ctx) {
-      apply(x.slice(rows), partial, ctx.stream, ctx.gemm);
-    };
-  }
+  Tail deferred(const Rows& x) const;
 
  private:
-  Rows weight_;
+  struct Dense {
+    Rows weight;
+    const std::int32_t* sums = nullptr;
+    Multiply multiply{};
+  };
+  // One GEMM.
+  struct Part {
+    std::variant<Dense, PackedWeights> weights;
+    RowFormat input_format;
+    Range outputs;
+  };
+
+  void multiply(const Part& part, const Rows& x, const Matrix& out, Stream& stream,
+                GemmChoice gemm) const;
+
+  Shape shape_;
+  std::vector<Part> parts_;
   Matrix bias_;
-  Multiply multiply_;
 };
 
 }  // namespace weft

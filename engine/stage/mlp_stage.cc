@@ -11,7 +11,7 @@ Tail MlpStage::run(const Chunk& chunk, const Context& ctx) const {
 }
 
 std::size_t MlpStage::scratch_bytes(int rows) const {
-  return Arena::bytes_for(parts_.dtype, rows, parts_.up.outputs()) +
+  return parts_.up.scratch_bytes(parts_.dtype, rows) +
          Arena::bytes_for(parts_.down.input_format(), rows, parts_.down.inputs());
 }
 

@@ -1,0 +1,129 @@
+#include "weft/engine/stage/linear.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "weft/kernels/core/check.h"
+
+namespace weft {
+namespace {
+
+constexpr Checker kChecker("linear");
+
+Scaling dynamic_scaling_for(const Rows& weight) {
+  return {weight.has_groups() ? Scaling::Kind::kPerGroup : Scaling::Kind::kPerRow};
+}
+
+}  // namespace
+
+Linear::Linear(const Rows& weight, const Matrix& bias)
+    : Linear(weight, dynamic_scaling_for(weight), nullptr, bias) {}
+
+Linear::Linear(const Rows& weight, Scaling input_scaling, const std::int32_t* w_sums,
+               const Matrix& bias)
+    : shape_{weight.values.cols, weight.values.rows, {weight.values.dtype, input_scaling}},
+      parts_{{Dense{weight, w_sums}, input_format(), {0, outputs()}}},
+      bias_(bias) {}
+
+Linear::Linear(const PackedWeights& weight, const Matrix& bias)
+    : shape_{weight.inputs, weight.outputs, weight.dtype},
+      parts_{{weight, input_format(), {0, outputs()}}},
+      bias_(bias) {}
+
+Linear::Linear(const Shape& shape, Multiply multiply, const Matrix& bias)
+    : shape_(shape), bias_(bias) {
+  const Rows weight{Matrix::dense(nullptr, input_format().dtype, outputs(), inputs())};
+  parts_.push_back({Dense{weight, nullptr, std::move(multiply)}, input_format(), {0, outputs()}});
+}
+
+Linear Linear::side_by_side(std::span<const Linear> layers, DType floats, const Matrix& bias) {
+  kChecker.that(!layers.empty(), "there are no layers to put side by side");
+  Linear whole;
+  whole.shape_ = {.inputs = layers.front().inputs(), .input_format = layers.front().input_format()};
+  whole.bias_ = bias;
+  for (const Linear& layer : layers) {
+    kChecker.that(layer.inputs() == whole.inputs(), "layers side by side differ in their inputs");
+    if (layer.input_format() != whole.input_format()) whole.shape_.input_format = floats;
+    for (Part part : layer.parts_) {
+      part.outputs = {whole.outputs() + part.outputs.begin, whole.outputs() + part.outputs.end};
+      whole.parts_.push_back(std::move(part));
+    }
+    whole.shape_.outputs += layer.outputs();
+  }
+  return whole;
+}
+
+Linear Linear::without_bias() const {
+  Linear plain = *this;
+  plain.bias_ = {};
+  return plain;
+}
+
+void Linear::apply(const Rows& x, const Matrix& out, Stream& stream, GemmChoice gemm) const {
+  kChecker.that(
+      std::ranges::count(parts_, input_format(), &Part::input_format) == std::ssize(parts_),
+      "a layer whose parts read different formats needs an arena");
+  kChecker.matrix("out", out, out.dtype, x.values.rows, outputs());
+  for (const Part& part : parts_) multiply(part, x, out, stream, gemm);
+}
+
+Matrix Linear::apply(const Rows& x, DType dtype, const Context& ctx) const {
+  const Matrix out = ctx.arena.matrix(dtype, x.values.rows, outputs());
+  for (const Part& part : parts_) {
+    Rows input = x;
+    if (part.input_format != input_format()) {
+      input = ctx.arena.rows(part.input_format, x.values.rows, inputs());
+      ctx.stream.launch(Activate{.x = x.values, .out = input});
+    }
+    multiply(part, input, out, ctx.stream, ctx.gemm);
+  }
+  return out;
+}
+
+std::size_t Linear::scratch_bytes(DType dtype, int rows) const {
+  std::size_t bytes = Arena::bytes_for(dtype, rows, outputs());
+  for (const Part& part : parts_) {
+    if (part.input_format != input_format()) {
+      bytes += Arena::bytes_for(part.input_format, rows, inputs());
+    }
+  }
+  return bytes;
+}
+
+Rows Linear::activated_input(Activation function, const Matrix& x, const Matrix& up,
+                             const Context& ctx) const {
+  const Rows out = ctx.arena.rows(input_format(), x.rows, x.cols);
+  ctx.stream.launch(Activate{.function = function, .x = x, .up = up, .out = out});
+  return out;
+}
+
+Tail Linear::deferred(const Rows& x) const {
+  return [this, x](Range rows, const Matrix& partial, const Context& ctx) {
+    apply(x.slice(rows), partial, ctx.stream, ctx.gemm);
+  };
+}
+
+void Linear::multiply(const Part& part, const Rows& x, const Matrix& out, Stream& stream,
+                      GemmChoice gemm) const {
+  kChecker.optional("bias", bias_, out.dtype, 1, outputs());
+  const Matrix bias = bias_.present() ? bias_.slice_cols(part.outputs) : Matrix{};
+  if (const auto* packed = std::get_if<PackedWeights>(&part.weights)) {
+    return stream.launch(PackedGemm{.x = x.values,
+                                    .w = *packed,
+                                    .bias = bias,
+                                    .out = out.slice_cols(part.outputs),
+                                    .sm_budget = gemm.sm_budget,
+                                    .engine = gemm.engine});
+  }
+  const auto& dense = std::get<Dense>(part.weights);
+  const Gemm op{.x = x,
+                .w = dense.weight,
+                .w_sums = dense.sums,
+                .bias = bias,
+                .out = out.slice_cols(part.outputs),
+                .sm_budget = gemm.sm_budget,
+                .engine = gemm.engine};
+  dense.multiply ? dense.multiply(op, stream) : stream.launch(op);
+}
+
+}  // namespace weft
