@@ -3,10 +3,14 @@ weft_library(kernels_cpu
     activation.cc
     attention.cc
     copy_blocks.cc
+    dequantize.cc
     gemm.cc
     lookup.cc
     norm.cc
     normalizer.cc
+    packed_gemm.cc
+    packing.cc
+    panel_decoder.cc
     rotary.cc
     row_io.cc
     sampling.cc
