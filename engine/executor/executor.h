@@ -7,6 +7,7 @@
 #include "weft/engine/backend/peer_group.h"
 #include "weft/engine/executor/options.h"
 #include "weft/engine/overlap/trial.h"
+#include "weft/engine/step/scheme_report.h"
 #include "weft/engine/step/step.h"
 
 namespace weft {
@@ -20,6 +21,7 @@ class Executor {
   ~Executor();
 
   DType dtype() const;
+  const SchemeReport& quantized() const;
   // What fits on this rank, and no more than all slots could ever use.
   KvCapacity kv_capacity(const KvBudget& budget) const;
   // Null unless the options allow the peer seam. The caller connects it before a trial or a tactic

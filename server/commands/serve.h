@@ -16,6 +16,7 @@ namespace weft {
 
 struct ServeOptions {
   ModelSource model{};
+  std::string quantization = "auto";  // As typed: one for `executor`, or the checkpoint's method.
   std::vector<std::string> served_model_names{};  // Answers bear the first.
   std::string chat_template{};  // A template or its file, in place of the checkpoint's.
   ApiOptions api{};

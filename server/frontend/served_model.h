@@ -18,6 +18,7 @@ struct ServedModel {
   std::vector<std::string> aliases{};  // Further names that a request may give.
   std::string family{};
   std::string dtype{};
+  std::vector<std::string> schemes{};
   std::string quantization{};
   int vocab_size = 0;
   int max_model_len = 0;

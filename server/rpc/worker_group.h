@@ -12,6 +12,7 @@
 
 #include "weft/engine/executor/options.h"
 #include "weft/engine/overlap/trial.h"
+#include "weft/engine/step/scheme_report.h"
 #include "weft/server/frontend/replica.h"
 
 namespace weft {
@@ -41,6 +42,7 @@ struct LoadReport {
   std::string dtype;
   KvCapacity kv{};  // What fits on every rank, without a swap space that could never be used.
   Hardware hardware{};
+  SchemeReport quantized{};  // With the fallbacks of all ranks.
 };
 
 // How long the start-up checks wait for a link. NCCL connects during its first collective.
