@@ -23,6 +23,7 @@ AddNorm slice(AddNorm op, Range rows) {
   for (Matrix* matrix : {&op.branch, &op.residual_in, &op.residual}) {
     if (matrix->present()) *matrix = matrix->slice_rows(rows);
   }
+  if (op.branch_scale.per_row != nullptr) op.branch_scale.per_row += rows.begin;
   for (int i = 0; i < op.output_count; ++i) op.outputs[i].rows = op.outputs[i].rows.slice(rows);
   return op;
 }
@@ -162,6 +163,7 @@ void MappedPeers::all_reduce(const Matrix& in, const Matrix& out, Shots shots, S
 void MappedPeers::all_reduce(const AddNorm& op, Shots shots, Stream& stream) {
   const Checker checker("peer all-reduce");
   check(op);
+  checker.floats("branch", op.branch);
   checker.within("the width", op.branch.cols, 1, kAreaBytes / size_of(op.branch.dtype));
   Piece piece = plan(checker, op.branch, shots);
   const int rows_per_piece = kAreaBytes / op.branch.row_bytes();

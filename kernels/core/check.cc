@@ -56,6 +56,9 @@ void Checker::rows(std::string_view name, const Rows& view, DType dtype, int row
   if (view.scales == nullptr && rows > 0 && view.scales_per_row() > 0) refuse("but has no scales");
   if (scaling.kind == Scaling::Kind::kPerGroup && int8) refuse("and cannot have scales per group");
   if (scaling.has_zeros() && !int8) refuse("and cannot have zero points");
+  if (scaling.zero != 0 && scaling.kind != Scaling::Kind::kFixed) {
+    refuse("with a fixed zero point, which needs a fixed scale");
+  }
   if (rows > 0 && scaling.has_zeros() != (view.zeros != nullptr)) {
     refuse("and must have zero points if, and only if, its scaling has them");
   }

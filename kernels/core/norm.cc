@@ -1,5 +1,6 @@
 #include "weft/kernels/core/norm.h"
 
+#include <cmath>
 #include <string>
 
 namespace weft {
@@ -15,10 +16,13 @@ void check_norm(const Checker& checker, std::string_view name, const Norm& norm,
 
 void check(const AddNorm& op) {
   const Checker checker("AddNorm");
-  const DType dtype = op.branch.dtype;
+  const bool sums = op.branch.dtype == DType::kI32;
+  const DType dtype = sums ? op.residual.dtype : op.branch.dtype;
   const int rows = op.branch.rows;
   const int width = op.branch.cols;
-  checker.floats("branch", op.branch);
+  sums ? checker.floats("residual", op.residual) : checker.floats("branch", op.branch);
+  checker.matrix("branch", op.branch, op.branch.dtype, rows, width);
+  checker.that(std::isfinite(op.branch_scale.global), "branch_scale.global is not finite");
   checker.that(width > 0, "branch has no columns");
   checker.optional("bias", op.bias, dtype, 1, width);
   check_norm(checker, "branch_norm", op.branch_norm, dtype, width);

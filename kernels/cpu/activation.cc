@@ -38,14 +38,14 @@ void activate_rows(const Activate& op, Range rows) {
   std::vector<float> x(round_up(op.x.cols, lanes));
   std::vector<float> up(x.size());
   for (int row = rows.begin; row < rows.end; ++row) {
-    load_row(op.x, row, x.data());
+    load_row(op.x, op.x_scale, row, x.data());
     if (op.function == Activation::kGeluErf) {
       for (float& value : x) value *= std::erfc(-value / std::numbers::sqrt2_v<float>) / 2;
     } else if (op.function != Activation::kIdentity) {
       apply_gate(gate_of(op.function), x);
     }
     if (op.up.present()) {
-      load_row(op.up, row, up.data());
+      load_row(op.up, op.up_scale, row, up.data());
       for (std::size_t i = 0; i < x.size(); i += lanes) {
         hn::StoreU(hn::Mul(hn::LoadU(Floats(), &x[i]), hn::LoadU(Floats(), &up[i])), Floats(),
                    &x[i]);

@@ -25,7 +25,7 @@ void add_norm_rows(const AddNorm& op, Range rows) {
   };
 
   for (int row = rows.begin; row < rows.end; ++row) {
-    load_row(op.branch, row, sum.data());
+    load_row(op.branch, op.branch_scale, row, sum.data());
     add(op.bias, 0);
     branch_norm.apply(sum);
     add(op.residual_in, row);

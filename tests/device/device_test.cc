@@ -35,9 +35,15 @@ Matrix DeviceTest::poisoned_matrix(DType dtype, int rows, int cols, int padding)
   return {poisoned(rows * stride * size_of(dtype)), dtype, rows, cols, stride};
 }
 
-Rows DeviceTest::poisoned_rows(DType dtype, int rows, int cols, int padding) {
-  void* scales = is_float(dtype) ? nullptr : poisoned(rows * sizeof(float));
-  return {poisoned_matrix(dtype, rows, cols, padding), static_cast<float*>(scales)};
+Rows DeviceTest::poisoned_rows(RowFormat format, int rows, int cols, int padding) {
+  Rows result{.values = poisoned_matrix(format.dtype, rows, cols, padding),
+              .scaling = format.scaling};
+  if (!result.quantized()) return result;
+  result.scales = static_cast<float*>(poisoned(sizeof(float) * rows * result.scales_per_row()));
+  if (format.scaling.has_zeros()) {
+    result.zeros = static_cast<std::int32_t*>(poisoned(sizeof(std::int32_t) * rows));
+  }
+  return result;
 }
 
 Matrix DeviceTest::matrix_of(std::span<const float> values, DType dtype, int rows, int cols,
@@ -75,8 +81,14 @@ std::vector<double> DeviceTest::read(const Matrix& matrix) {
 std::vector<double> DeviceTest::read(const Rows& rows) {
   std::vector<double> values = read(rows.values);
   if (!rows.quantized()) return values;
-  const std::vector<float> scales = download(rows.scales, rows.values.rows);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] *= scales[i / rows.values.cols];
+  const std::size_t count = rows.values.rows;
+  const std::vector<float> scales = download(rows.scales, count * rows.scales_per_row());
+  const auto zeros = rows.zeros ? download(rows.zeros, count) : std::vector<std::int32_t>(count);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const std::size_t row = i / rows.values.cols;
+    const std::size_t group = rows.has_groups() ? i % rows.values.cols / kScaleGroup : 0;
+    values[i] = (values[i] - zeros[row]) * scales[row * rows.scales_per_row() + group];
+  }
   return values;
 }
 

@@ -31,7 +31,7 @@ class DeviceTest : public ::testing::Test {
   void* poisoned(std::size_t bytes);
   // With `padding` more columns of stride than of content.
   Matrix poisoned_matrix(DType dtype, int rows, int cols, int padding = 0);
-  Rows poisoned_rows(DType dtype, int rows, int cols, int padding = 0);
+  Rows poisoned_rows(RowFormat format, int rows, int cols, int padding = 0);
   // Row-major `values`, rounded to the dtype.
   Matrix matrix_of(std::span<const float> values, DType dtype, int rows, int cols, int padding = 0);
   Matrix normal_matrix(DType dtype, int rows, int cols, float deviation = 1, int padding = 0);
@@ -49,7 +49,7 @@ class DeviceTest : public ::testing::Test {
     transfer(values.data(), memory, count * sizeof(T));
     return values;
   }
-  // Row-major and dense; quantized rows come back multiplied by their scales.
+  // Row-major and dense; quantized rows come back as the values that they stand for.
   std::vector<double> read(const Matrix& matrix);
   std::vector<double> read(const Rows& rows);
 

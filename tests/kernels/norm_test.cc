@@ -5,13 +5,13 @@ namespace {
 
 class AddNormTest : public RowOpTest {
  protected:
-  AddNorm::Output output(NormKind kind, const Matrix& like, DType dtype) {
+  AddNorm::Output output(NormKind kind, const Matrix& like, RowFormat format) {
     return {random_norm(kind, like.dtype, like.cols),
-            poisoned_rows(dtype, like.rows, like.cols, kPadding)};
+            poisoned_rows(format, like.rows, like.cols, kPadding)};
   }
 
   // Updates the residual in place.
-  AddNorm plain(NormKind kind, DType dtype, DType out, int rows, int width) {
+  AddNorm plain(NormKind kind, DType dtype, RowFormat out, int rows, int width) {
     const Matrix residual = normal_matrix(dtype, rows, width, 1, kPadding);
     return {.branch = normal_matrix(dtype, rows, width, 1, 2 * kPadding),
             .residual_in = residual,
@@ -20,8 +20,14 @@ class AddNormTest : public RowOpTest {
             .output_count = 1};
   }
 
+  AddNorm on_sums(AddNorm op) {
+    op.branch = random_sums(op.branch.rows, op.branch.cols);
+    op.branch_scale = random_scale(op.branch.rows);
+    return op;
+  }
+
   void expect_correct(const AddNorm& op) {
-    std::vector<double> sum = read(op.branch);
+    std::vector<double> sum = scaled(op.branch, op.branch_scale);
     add(sum, op.bias);
     sum = normalized(sum, op.branch_norm);
     add(sum, op.residual_in);
@@ -39,8 +45,8 @@ class AddNormTest : public RowOpTest {
 TEST_F(AddNormTest, EachKindMatchesItsDefinition) {
   for (const DType dtype : float_dtypes()) {
     for (const NormKind kind : {NormKind::kNone, NormKind::kRms, NormKind::kLayer}) {
-      for (const DType out : {dtype, DType::kI8, DType::kF8}) {
-        SCOPED_TRACE(testing::Message() << name_of(dtype) << " to " << name_of(out) << ", kind "
+      for (const RowFormat out : formats_with(dtype)) {
+        SCOPED_TRACE(testing::Message() << name_of(dtype) << " to " << describe(out) << ", kind "
                                         << static_cast<int>(kind));
         expect_correct(plain(kind, dtype, out, 5, 592));
       }
@@ -53,7 +59,9 @@ TEST_F(AddNormTest, TakesAnyShape) {
                                         {2, 16384}, {2, 18432}, {0, 64}};
   for (const auto& [rows, width] : shapes) {
     SCOPED_TRACE(testing::Message() << rows << " x " << width);
-    expect_correct(plain(NormKind::kLayer, DType::kBF16, DType::kI8, rows, width));
+    for (const RowFormat out : {RowFormat(DType::kI8), kFp8Groups, kAsymmetric}) {
+      expect_correct(plain(NormKind::kLayer, DType::kBF16, out, rows, width));
+    }
   }
 }
 
@@ -66,6 +74,59 @@ TEST_F(AddNormTest, AppliesBiasBranchNormAndTwoOutputs) {
     op.outputs[1] = output(NormKind::kLayer, op.branch, dtype);
     op.output_count = 2;
     expect_correct(op);
+  }
+}
+
+TEST_F(AddNormTest, ScalesTheAddedBranchButNotItsBias) {
+  for (const DType dtype : float_dtypes()) {
+    for (const InputScale scale : {random_scale(3, 2), {.global = 0.22F}}) {
+      AddNorm op = plain(NormKind::kRms, dtype, dtype, 3, 144);
+      op.branch_scale = scale;
+      op.bias = normal_matrix(dtype, 1, 144);
+      expect_correct(op);
+    }
+  }
+}
+
+TEST_F(AddNormTest, DequantizeAndResidualAddTakesInt32Sums) {
+  for (const DType dtype : float_dtypes()) {
+    for (const auto& [rows, width] : {std::pair{0, 64}, {1, 8}, {70, 264}, {2, 18440}}) {
+      expect_correct(on_sums(plain(NormKind::kNone, dtype, dtype, rows, width)));
+    }
+  }
+}
+
+TEST_F(AddNormTest, NormAndQuantizeNeedsNoResidual) {
+  for (const RowFormat out : kQuantizedFormats) {
+    SCOPED_TRACE(describe(out));
+    AddNorm op = plain(NormKind::kRms, DType::kF16, out, 3, 272);
+    op.residual_in = {};
+    op.branch = op.residual;
+    const std::vector<double> before = read(op.branch);
+    expect_correct(op);
+    EXPECT_EQ(read(op.branch), before);
+  }
+}
+
+TEST_F(AddNormTest, AddNormAndQuantizeGivesEachOutputItsOwnScaling) {
+  for (std::size_t i = 0; i < kQuantizedFormats.size(); ++i) {
+    SCOPED_TRACE(describe(kQuantizedFormats[i]));
+    AddNorm op = plain(NormKind::kRms, DType::kBF16, kQuantizedFormats[i], 3, 272);
+    op.outputs[1] =
+        output(NormKind::kLayer, op.branch, kQuantizedFormats[(i + 1) % kQuantizedFormats.size()]);
+    op.output_count = 2;
+    expect_correct(op);
+  }
+}
+
+TEST_F(AddNormTest, DequantizeAddNormAndQuantizeIsOnePass) {
+  for (const DType dtype : float_dtypes()) {
+    for (const RowFormat out : kQuantizedFormats) {
+      SCOPED_TRACE(describe(out));
+      AddNorm op = on_sums(plain(NormKind::kRms, dtype, out, 5, 1040));
+      op.bias = normal_matrix(dtype, 1, 1040);
+      expect_correct(op);
+    }
   }
 }
 
@@ -125,6 +186,12 @@ TEST_F(AddNormTest, RefusesMismatchedOperands) {
               HasSubstr("branch_norm.weight"));
   EXPECT_THAT(refusal_with([](AddNorm& op) { op.outputs[0].norm.epsilon = -1; }),
               HasSubstr("epsilon"));
+  EXPECT_THAT(refusal_with([](AddNorm& op) { op.branch.dtype = DType::kI8; }),
+              HasSubstr("branch is int8"));
+  EXPECT_THAT(refusal_with([](AddNorm& op) { op.branch.dtype = op.residual.dtype = DType::kI32; }),
+              HasSubstr("residual is int32"));
+  EXPECT_THAT(refusal_with([](AddNorm& op) { op.branch_scale.global = std::nanf(""); }),
+              HasSubstr("branch_scale.global"));
 }
 
 }  // namespace
