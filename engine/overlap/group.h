@@ -15,10 +15,14 @@ struct Group {
   PeerGroup* peers = nullptr;  // For Reduce::kPeer.
 };
 
-// What must travel for rows to arrive: their values, and any scales.
+// What must travel for rows to arrive: their values, and any scales and zero points.
 inline std::vector<Matrix> matrices_of(const Rows& rows) {
   if (!rows.quantized()) return {rows.values};
-  return {rows.values, Matrix::dense(rows.scales, DType::kF32, rows.values.rows, 1)};
+  const int count = rows.values.rows;
+  std::vector parts{rows.values,
+                    Matrix::dense(rows.scales, DType::kF32, count, rows.scales_per_row())};
+  if (rows.scaling.has_zeros()) parts.push_back(Matrix::dense(rows.zeros, DType::kI32, count, 1));
+  return parts;
 }
 
 // On all ranks at once: reduces known rows on each kind of stream, and throws if the sums are

@@ -10,10 +10,10 @@ namespace weft {
 Seam::Seam(const Group& group, const Pipeline& pipeline, int max_rows)
     : communicator_(group.communicator), peers_(group.peers) {
   const int padded_rows = round_up(max_rows, communicator_.size());
-  const auto allocate = [&](DType dtype) {
+  const auto allocate = [&](const RowFormat& format) {
     Arena& arena =
-        memory_.emplace_back(group.device, Arena::bytes_for(dtype, padded_rows, pipeline.width));
-    return arena.rows(dtype, padded_rows, pipeline.width);
+        memory_.emplace_back(group.device, Arena::bytes_for(format, padded_rows, pipeline.width));
+    return arena.rows(format, padded_rows, pipeline.width);
   };
   const std::span<std::byte> registered = peers_ ? peers_->registered() : std::span<std::byte>();
   partial_ = registered.size() >= partial_bytes(pipeline, max_rows, communicator_.size())
@@ -22,10 +22,15 @@ Seam::Seam(const Group& group, const Pipeline& pipeline, int max_rows)
   residual_ = allocate(pipeline.dtype).values;
   for (const Pipeline::Link& link : pipeline.links) {
     for (int i = 0; const SeamSpec::Output& output : link.seam.outputs) {
-      const std::pair key(i++, output.format.dtype);
-      if (!outputs_.contains(key)) outputs_[key] = allocate(output.format.dtype);
+      const BufferKey key = key_of(i++, output.format);
+      if (!outputs_.contains(key)) outputs_[key] = allocate(output.format);
     }
   }
+}
+
+Seam::BufferKey Seam::key_of(int index, const RowFormat& format) {
+  return {index, format.dtype, format.scaling.kind == Scaling::Kind::kPerGroup,
+          format.scaling.has_zeros()};
 }
 
 std::size_t Seam::partial_bytes(const Pipeline& pipeline, int max_rows, int ranks) {
@@ -83,7 +88,8 @@ std::vector<Rows> Seam::outputs(const SeamSpec& spec, Range rows) const {
   std::vector<Rows> outputs;
   outputs.reserve(spec.outputs.size());
   for (int i = 0; const SeamSpec::Output& output : spec.outputs) {
-    outputs.push_back(outputs_.at({i++, output.format.dtype}).slice(rows));
+    outputs.push_back(outputs_.at(key_of(i++, output.format)).slice(rows));
+    outputs.back().scaling = output.format.scaling;
   }
   return outputs;
 }

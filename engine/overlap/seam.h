@@ -2,7 +2,7 @@
 #pragma once
 
 #include <map>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "weft/engine/overlap/group.h"
@@ -32,6 +32,10 @@ class Seam {
   std::vector<Rows> outputs(const SeamSpec& spec, Range rows) const;
 
  private:
+  // Outputs share a buffer if they have the same index, dtype and arrays of scales and zero points.
+  using BufferKey = std::tuple<int, DType, bool, bool>;
+  static BufferKey key_of(int index, const RowFormat& format);
+
   AddNorm add_norm(const SeamSpec& spec, Range rows) const;
   void scatter(const SeamSpec& spec, Range rows, Stream& stream);
 
@@ -39,7 +43,7 @@ class Seam {
   PeerGroup* peers_;
   Reduce reduce_ = Reduce::kNccl;
   bool collectives_ = true;
-  std::map<std::pair<int, DType>, Rows> outputs_;  // By index and format.
+  std::map<BufferKey, Rows> outputs_;
   std::vector<Arena> memory_;
   Matrix partial_;
   Matrix residual_;
