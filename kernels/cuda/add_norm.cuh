@@ -39,12 +39,14 @@ __device__ void prefetch_constants(const Share& share, const AddNorm& op) {
 }
 
 // `weight` is the first output's, which a kernel can load before its input is ready.
-template <typename Share>
+template <typename Input, typename Share>
 __device__ void add_norm_row(Share& share, const AddNorm& op, int row,
                              typename Share::Packed weight) {
-  const auto branch = share.load(op.branch, row);
+  const auto branch = share.template load<Input>(op.branch, row);
   const auto residual = share.load(op.residual_in, row);
-  auto values = share.unpack(branch);
+  const float factor = factor_of(op.branch_scale, row);
+  typename Share::Values values;
+  share.each([&](int i) { values[i] = widen<Input>(branch[i], factor); });
   if (op.bias.data != nullptr) add<Share>(values, share.load(op.bias, 0));
   if (op.branch_norm.kind != NormKind::kNone) {
     normalize(share, op.branch_norm, share.load(op.branch_norm.weight, 0), values);

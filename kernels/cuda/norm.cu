@@ -4,7 +4,7 @@
 namespace weft::cuda {
 namespace {
 
-template <typename Half, int kPackets>
+template <typename Input, typename Half, int kPackets>
 __global__ __launch_bounds__(kMaxBlockThreads) void add_norm(const __grid_constant__ AddNorm op) {
   admit_next_kernel();
   RowShare<Half, kPackets> share(op.branch.cols);
@@ -14,7 +14,7 @@ __global__ __launch_bounds__(kMaxBlockThreads) void add_norm(const __grid_consta
   const auto weight = share.load(op.outputs[0].norm.weight, 0);
   if (row == 0) prefetch_constants(share, op);
   await_previous_kernel();
-  add_norm_row(share, op, row, weight);
+  add_norm_row<Input>(share, op, row, weight);
 }
 
 }  // namespace
@@ -22,8 +22,9 @@ __global__ __launch_bounds__(kMaxBlockThreads) void add_norm(const __grid_consta
 void run(const AddNorm& op, Launcher& launcher) {
   if (op.branch.rows == 0) return;
   const Checker checker("AddNorm");
-  with_half_type(checker, op.branch.dtype, [&]<typename Half>(Half) {
-    launch("launching AddNorm", add_norm<Half, kNormPackets>,
+  const DType dtype = op.residual.dtype;
+  with_input_types(checker, op.branch, dtype, [&]<typename Input, typename Half>(Input, Half) {
+    launch("launching AddNorm", add_norm<Input, Half, kNormPackets>,
            grid_of(norm_layout(checker, op.branch.cols), op.branch.rows), launcher,
            checked(checker, op));
   });

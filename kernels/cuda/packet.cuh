@@ -10,6 +10,14 @@ namespace weft::cuda {
 
 using Packet = uint4;
 
+// As many raw int32 sums.
+struct SumPacket {
+  Packet halves[2];
+};
+
+template <typename Element>
+using PacketOf = std::conditional_t<std::is_same_v<Element, std::int32_t>, SumPacket, Packet>;
+
 struct Floats {
   float values[kPacketSize];
 
@@ -46,13 +54,23 @@ __device__ inline Floats operator*(const Floats& a, float factor) {
   return map([=](float x) { return x * factor; }, a);
 }
 
-template <typename Half>
-__device__ Floats widen(Packet packet) {
-  const auto* halves = reinterpret_cast<const Half*>(&packet);
+template <typename Element>
+__device__ Floats widen(PacketOf<Element> packet) {
+  const auto* elements = reinterpret_cast<const Element*>(&packet);
   Floats floats;
 #pragma unroll
-  for (int i = 0; i < kPacketSize; ++i) floats[i] = static_cast<float>(halves[i]);
+  for (int i = 0; i < kPacketSize; ++i) floats[i] = static_cast<float>(elements[i]);
   return floats;
+}
+
+__device__ inline float factor_of(const InputScale& scale, int row) {
+  return scale.per_row != nullptr ? scale.per_row[row] * scale.global : scale.global;
+}
+
+// The product is never fused with a later sum, so that every kernel gets the same bits.
+template <typename Element>
+__device__ Floats widen(PacketOf<Element> packet, float factor) {
+  return map([=](float x) { return __fmul_rn(x, factor); }, widen<Element>(packet));
 }
 
 template <typename Half>
@@ -74,6 +92,14 @@ __device__ Packet narrow(const Floats& floats) {
 template <typename Element, typename Unit = Packet>
 __device__ Unit* row_of(const Matrix& matrix, int row) {
   return reinterpret_cast<Unit*>(static_cast<Element*>(matrix.data) + row * matrix.stride);
+}
+
+// Calls body(Input{}, Half{}), where Half is `dtype` and `input` holds either that or int32.
+template <typename Body>
+void with_input_types(const Checker& checker, const Matrix& input, DType dtype, Body body) {
+  with_half_type(checker, dtype, [&](auto half) {
+    input.dtype == DType::kI32 ? body(std::int32_t{}, half) : body(half, half);
+  });
 }
 
 // Checker::aligned, for an operand that may be absent.

@@ -202,7 +202,9 @@ __global__ __launch_bounds__(kMaxThreads,
   if (Tiling::team() == 0) prefetch_constants(share, op);
   run_job<Half, ranks_at_once(kMaxThreads)>(
       job, [&](int row, int column, int /*place*/) { return row_of<Half>(in, row)[column]; },
-      [&](int row) { add_norm_row(share, op, row, share.load(op.outputs[0].norm.weight, 0)); });
+      [&](int row) {
+        add_norm_row<Half>(share, op, row, share.load(op.outputs[0].norm.weight, 0));
+      });
 }
 
 Job job_of(const PeerExchange& exchange, const Tiling& tiling, const Matrix& in,

@@ -3,42 +3,12 @@
 #pragma once
 
 #include <array>
-#include <cfloat>
 
 #include "weft/kernels/cuda/packet.cuh"
+#include "weft/kernels/cuda/quantize.cuh"
 #include "weft/kernels/cuda/row_team.cuh"
 
 namespace weft::cuda {
-
-// value / scale without a division, which runs at an eighth of the rate of a multiply-add or less.
-// One Newton step makes the quotient exact enough for ties to fall as a division's do.
-__device__ inline Floats divide(const Floats& floats, float scale, float inverse) {
-  return map(
-      [=](float value) {
-        const float rough = value * inverse;
-        return fmaf(fmaf(-rough, scale, value), inverse, rough);
-      },
-      floats);
-}
-
-// Rounds values that fit int8 to the nearest even one, without a conversion, which is as slow.
-__device__ inline uint2 to_int8(const Floats& floats) {
-  constexpr float kUnitInLastPlace = 0x1.8p23F;  // Adding it leaves the integer in the low bits.
-  const auto bits = [&](int i) { return __float_as_uint(floats[i] + kUnitInLastPlace); };
-  const auto two = [&](int i) { return __byte_perm(bits(i), bits(i + 1), 0x40); };
-  return {__byte_perm(two(0), two(2), 0x5410), __byte_perm(two(4), two(6), 0x5410)};
-}
-
-__device__ inline uint2 to_fp8(const Floats& floats) {
-  const auto two = [&](int i) {
-    std::uint16_t pair = 0;
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;"
-        : "=h"(pair)
-        : "f"(floats[i + 1]), "f"(floats[i]));
-    return pair;
-  };
-  return {__byte_perm(two(0), two(2), 0x5410), __byte_perm(two(4), two(6), 0x5410)};
-}
 
 // Packets past the end of the row read as zeros and are not written.
 template <typename Half, int kPackets>
@@ -53,9 +23,10 @@ class RowShare {
   __device__ bool holds(int i) const { return index(i) * kPacketSize < width_; }
 
   // An absent matrix reads as zeros.
-  __device__ Packed load(const Matrix& from, int row) const {
-    const Packet* packets = row_of<Half>(from, row);
-    Packed packed{};
+  template <typename Element = Half>
+  __device__ auto load(const Matrix& from, int row) const {
+    const auto* packets = row_of<Element, PacketOf<Element>>(from, row);
+    std::array<PacketOf<Element>, kPackets> packed{};
     each([&](int i) {
       if (from.data != nullptr && holds(i)) packed[i] = packets[index(i)];
     });
@@ -80,16 +51,14 @@ class RowShare {
   __device__ void store(const Values& values, const Rows& to, int row) {
     const DType dtype = to.values.dtype;
     if (is_float(dtype)) return store(pack(values), to.values, row);
-    const auto widest = [](float peak, float value) { return fmaxf(peak, fabsf(value)); };
-    const float scale = reduce(values, widest, Max()) / quantized_peak(dtype);
-    const float inverse = scale >= FLT_MIN ? 1 / scale : 0;
-    each([&](int i) {
-      if (!holds(i)) return;
-      const Floats steps = divide(values[i], scale, inverse);
-      row_of<std::byte, uint2>(to.values, row)[index(i)] =
-          dtype == DType::kF8 ? to_fp8(steps) : to_int8(steps);
-    });
-    if (RowTeam::thread() == 0) to.scales[row] = scale;
+    switch (to.scaling.kind) {
+      case Scaling::Kind::kPerRow:
+        return store_symmetric(values, to, row);
+      case Scaling::Kind::kPerGroup:
+        return store_groups(values, to, row);
+      default:
+        return store_saturated(values, to, row);
+    }
   }
 
   // Folds the elements of each thread with `f`, from 0, and combines the results of the whole row.
@@ -121,6 +90,54 @@ class RowShare {
   }
 
  private:
+  struct Widest {
+    __device__ float operator()(float peak, float value) const { return fmaxf(peak, fabsf(value)); }
+  };
+
+  __device__ static void write(uint2 bytes, const Rows& to, int row, int i) {
+    row_of<std::byte, uint2>(to.values, row)[index(i)] = bytes;
+  }
+
+  __device__ void store_symmetric(const Values& values, const Rows& to, int row) {
+    const auto quantizer = Quantizer::symmetric(to.values.dtype, reduce(values, Widest(), Max()));
+    each([&](int i) {
+      if (holds(i)) write(quantizer(values[i]), to, row, i);
+    });
+    if (RowTeam::thread() == 0) to.scales[row] = quantizer.scale();
+  }
+
+  // A team is whole warps, so a group lies in an aligned run of one warp's lanes.
+  __device__ void store_groups(const Values& values, const Rows& to, int row) const {
+    constexpr int kLanes = kScaleGroup / kPacketSize;
+    float* const scales = to.scales + std::ptrdiff_t{row} * ceil_div(width_, kScaleGroup);
+    each([&](int i) {
+      const float peak = reduce_lanes(holds(i) ? fold(Widest(), 0, values[i]) : 0, Max(), kLanes);
+      if (!holds(i)) return;
+      const auto quantizer = Quantizer::symmetric(DType::kF8, peak);
+      write(quantizer(values[i]), to, row, i);
+      if (index(i) % kLanes == 0) scales[index(i) / kLanes] = quantizer.scale();
+    });
+  }
+
+  __device__ Quantizer asymmetric_quantizer(const Values& values) {
+    const auto deepest = [](float depth, float value) { return fmaxf(depth, -value); };
+    const float low = -reduce(values, deepest, Max());
+    return Quantizer::asymmetric(low, reduce(values, Max(), Max()));
+  }
+
+  // An asymmetric row can pass its range too, since its zero point is rounded.
+  __device__ void store_saturated(const Values& values, const Rows& to, int row) {
+    const Quantizer quantizer = to.scaling.kind == Scaling::Kind::kFixed
+                                    ? Quantizer(to.values.dtype, to.scaling.scale, to.scaling.zero)
+                                    : asymmetric_quantizer(values);
+    each([&](int i) {
+      if (holds(i)) write(quantizer(quantizer.saturated(values[i])), to, row, i);
+    });
+    if (RowTeam::thread() != 0) return;
+    to.scales[row] = quantizer.scale();
+    if (to.zeros != nullptr) to.zeros[row] = quantizer.zero();
+  }
+
   __device__ static int index(int i) { return i * RowTeam::threads() + RowTeam::thread(); }
 
   int width_;
