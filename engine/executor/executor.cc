@@ -43,11 +43,12 @@ Model load_shard(const ExecutorOptions& options, const ModelSpec& spec, Device& 
   const std::unique_ptr<TensorSource> source = options.load_format == LoadFormat::kDummy
                                                    ? make_random_tensors(dtype)
                                                    : open_safetensors(options.model_folder);
-  const bool int8 = options.quantization == Quantization::kInt8;
+  constexpr std::optional<Coding> kCodings[] = {std::nullopt, Coding::kUint8, Coding::kFp8,
+                                                Coding::kUint4};
   return load_model(spec, *source, device,
                     {.rank = {group.rank(), group.size()},
                      .dtype = dtype,
-                     .layer_format = int8 ? DType::kI8 : dtype});
+                     .quantize = kCodings[static_cast<int>(options.quantization)]});
 }
 
 std::unique_ptr<PeerGroup> make_peers(Device& device, const Communicator& group,
@@ -116,6 +117,7 @@ class Executor::Impl {
   }
 
   DType dtype() const { return model_.pipeline.dtype; }
+  const SchemeReport& quantized() const { return model_.quantized; }
 
   KvCapacity kv_capacity(const KvBudget& budget) const {
     constexpr std::size_t kAddressable = std::numeric_limits<std::int32_t>::max() / kKvBlockTokens;
@@ -264,6 +266,10 @@ Executor::~Executor() = default;
 
 DType Executor::dtype() const {
   return impl_->dtype();
+}
+
+const SchemeReport& Executor::quantized() const {
+  return impl_->quantized();
 }
 
 KvCapacity Executor::kv_capacity(const KvBudget& budget) const {

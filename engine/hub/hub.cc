@@ -31,6 +31,8 @@ bool is_companion(std::string_view name) {
   return name == "generation_config.json" || name == "tokenizer.json" ||
          name == "tokenizer_config.json" || name == "special_tokens_map.json" ||
          name == "chat_template.jinja" || name == "chat_template.json" ||
+         name == "quantize_config.json" || name == "quant_config.json" ||
+         name == "hf_quant_config.json" ||
          (name.starts_with("additional_chat_templates/") && name.ends_with(".jinja"));
 }
 

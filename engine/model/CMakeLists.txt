@@ -4,9 +4,11 @@ weft_library(model
     families/common.cc
     families/gpt2.cc
     families/llama.cc
+    linear_loader.cc
     model.cc
+    quantized_upload.cc
     spec.cc
     stages.cc
     uploader.cc
-  PUBLIC weft::stage weft::weights
+  PUBLIC weft::stage weft::step weft::weights
   PRIVATE fmt::fmt)

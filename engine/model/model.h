@@ -1,11 +1,13 @@
 // One rank's shard of a model, loaded: a list of stages, and the head that follows them.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "weft/engine/model/attention_cost.h"
 #include "weft/engine/model/spec.h"
 #include "weft/engine/stage/linear.h"
+#include "weft/engine/step/scheme_report.h"
 #include "weft/engine/weights/sharding.h"
 #include "weft/engine/weights/tensor_source.h"
 
@@ -24,14 +26,15 @@ struct Model {
   HeadMap heads;
   std::vector<KvScales> kv_scales;  // By layer.
   AttentionCost attention_cost;
+  SchemeReport quantized;
 };
 
 struct LoadOptions {
   Rank rank;
   DType dtype = DType::kBF16;
-  // Of the layers' weights and of their inputs: `dtype` or int8. The embedding and head stay
-  // floats.
-  DType layer_format = DType::kBF16;
+  // Quantizes the layers of a checkpoint of floats: to int8 (kUint8), FP8 or int4. The embedding
+  // and head stay floats.
+  std::optional<Coding> quantize{};
 };
 
 Model load_model(const ModelSpec& spec, TensorSource& source, Device& device,

@@ -57,24 +57,19 @@ std::optional<DType> read_dtype(const Config& config) {
 ModelSpec read_model_spec(const std::filesystem::path& folder) {
   const Config config = Config::read(folder / "config.json");
   const Family& family = find_family(config);
-  if (const std::optional<Config> quantization = config.section("quantization_config")) {
-    config.refuse("quantization_config",
-                  fmt::format("is set ({}), and Weft reads only unquantized checkpoints\n"
-                              "  try the 16-bit model with --quantization int8",
-                              quantization->get<std::string>("quant_method", "no quant_method")));
-  }
   ModelSpec spec = family.describe(config);
   if (std::int64_t{spec.query_heads} * spec.head_size > Config::kLargestSize) {
     config.refuse("head_dim", "times the number of heads is too large");
   }
   spec.family = family.model_type;
   spec.dtype = read_dtype(config);
+  spec.format = read_checkpoint_format(folder, config);
   return spec;
 }
 
 ModelSummary summarize_model(const std::filesystem::path& folder) {
   const ModelSpec spec = read_model_spec(folder);
-  return {spec.family, spec.vocab_size, spec.max_positions};
+  return {spec.family, spec.vocab_size, spec.max_positions, spec.format.method};
 }
 
 }  // namespace weft

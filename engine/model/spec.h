@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/engine/weights/quantization.h"
 #include "weft/kernels/core/activation.h"
 #include "weft/kernels/core/norm.h"
 
@@ -19,7 +20,8 @@ struct ModuleNames {
   std::string position_embedding{};
   std::string layers;  // Followed by the layer's index, and then one of:
   std::string attention_norm;
-  std::string fused_qkv{};  // All queries, then all keys, then all values; or else:
+  // All queries, then all keys, then all values. It is taken if there is no `query` beside it.
+  std::string fused_qkv{};
   std::string query{};
   std::string key{};
   std::string value{};
@@ -27,6 +29,7 @@ struct ModuleNames {
   std::string key_norm{};
   std::string attention_out;
   std::string mlp_norm;
+  std::string fused_gate_up{};  // Likewise.
   std::string mlp_gate{};
   std::string mlp_up;
   std::string mlp_down;
@@ -63,6 +66,7 @@ struct ModelSpec {
 
   ModuleNames names{};
   bool transposed_weights = false;  // The layers' matrices are stored as [inputs, outputs].
+  CheckpointFormat format{};
 };
 
 // Reads the folder's config.json. An option that would change results and is not implemented is

@@ -5,19 +5,13 @@
 #include <stdexcept>
 
 namespace weft {
-namespace {
-
-// Long enough for the copy engine's full speed, and short enough to stay in the host's L3 cache.
-constexpr std::size_t kStagingBytes = 8 << 20;
-
-}  // namespace
 
 Uploader::Uploader(Device& device, TensorSource& source, DType dtype, std::vector<Arena>& memory)
     : device_(device),
       source_(source),
       dtype_(dtype),
       memory_(memory),
-      unquantized_(device.allocate(kStagingBytes)),
+      landing_(device.allocate(kStagingBytes)),
       stream_(device.make_stream(StreamRole::kCompute)) {
   for (Staging& each : staging_) each = {device.allocate_host(kStagingBytes), device.make_event()};
 }
@@ -25,22 +19,18 @@ Uploader::Uploader(Device& device, TensorSource& source, DType dtype, std::vecto
 Rows Uploader::matrix(std::span<const Slice> slices, DType format) {
   int rows = 0;
   for (const Slice& slice : slices) {
-    // Reads nothing, but a config that contradicts the tensor fails before it sizes an allocation.
-    source_.read(slice.tensor, {}, {}, {});
+    check(slice.tensor);
     rows += slice.rows.padded;
   }
-  const Rows whole = allocate(format, rows, slices.front().cols.padded);
+  const int cols = slices.front().cols.padded;
+  const Rows whole = allocate(Arena::bytes_for(format, rows, cols)).rows(format, rows, cols);
 
   int first = 0;
   for (const Slice& slice : slices) {
     for (const Range band : bands(slice)) {
-      Matrix staged = stage(slice, band);
       const Rows to = whole.slice({first + band.begin, first + band.end});
-      void* landing = to.quantized() ? unquantized_.get() : to.values.data;
-      stream_->copy(landing, staged.data, staged.bytes());
-      stream_->record(*staging_.front().copied);
-      staged.data = landing;
-      if (to.quantized()) stream_->launch(Activate{.x = staged, .out = to});
+      const Matrix landed = send(to.quantized() ? landing() : to.values.data, slice, band);
+      if (to.quantized()) stream_->launch(Activate{.x = landed, .out = to});
     }
     first += slice.rows.padded;
   }
@@ -53,47 +43,87 @@ Matrix Uploader::vector(std::span<const Slice> slices) {
 }
 
 const float* Uploader::floats(std::span<const float> values) {
-  void* memory = allocate(DType::kF32, 1, static_cast<int>(values.size())).values.data;
-  stream_->copy(memory, values.data(), values.size_bytes());
-  finish();
+  const auto count = static_cast<int>(values.size());
+  void* memory =
+      allocate(Arena::bytes_for(DType::kF32, 1, count)).matrix(DType::kF32, 1, count).data;
+  send(memory, std::as_bytes(values));
   return static_cast<const float*>(memory);
 }
 
 bool Uploader::equal(const Slice& a, const Slice& b) {
   return std::ranges::all_of(bands(a), [&](Range band) {
-    const Matrix left = stage(a, band);
-    return std::memcmp(left.data, stage(b, band).data, left.bytes()) == 0;
+    const Matrix left = read(a, band, next_staging());
+    return std::memcmp(left.data, read(b, band, next_staging()).data, left.bytes()) == 0;
   });
 }
 
-Rows Uploader::allocate(DType format, int rows, int cols) {
-  return memory_.emplace_back(device_, Arena::bytes_for(format, rows, cols))
-      .rows(format, rows, cols);
-}
-
-std::vector<Range> Uploader::bands(const Slice& slice) const {
-  const auto height =
-      static_cast<int>(kStagingBytes / size_of(dtype_) / std::max(slice.cols.padded, 1));
-  if (height == 0) throw std::runtime_error(slice.tensor.name + " has rows too long to load");
+std::vector<Range> Uploader::bands(const std::string& name, int rows, std::size_t row_bytes,
+                                   int spare_rows) {
+  const int fit = static_cast<int>(kStagingBytes / std::max<std::size_t>(row_bytes, 1));
+  const int height = (fit - spare_rows) / kPanelRows * kPanelRows;
+  if (height <= 0) throw std::runtime_error(name + " has rows too long to load");
   std::vector<Range> bands;
-  for (int begin = 0; begin < slice.rows.padded; begin += height) {
-    bands.push_back({begin, std::min(begin + height, slice.rows.padded)});
+  for (int begin = 0; begin < rows; begin += height) {
+    bands.push_back({begin, std::min(begin + height, rows)});
   }
   return bands;
 }
 
-Matrix Uploader::stage(const Slice& slice, Range band) {
+void Uploader::for_each_band(const Slice& slice,
+                             const std::function<void(Range, const Matrix&)>& use) {
+  for (const Range band : bands(slice)) use(band, send(landing(), slice, band));
+}
+
+void Uploader::send(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill) {
+  if (bytes > kStagingBytes) throw std::logic_error("a band does not fit the staging buffer");
+  std::byte* staged = next_staging();
+  fill(staged);
+  stream_->copy(to, staged, bytes);
+  stream_->record(*staging_.front().copied);
+}
+
+void Uploader::send(void* to, std::span<const std::byte> bytes) {
+  for (std::size_t begin = 0; begin < bytes.size(); begin += kStagingBytes) {
+    const auto part = bytes.subspan(begin, std::min(kStagingBytes, bytes.size() - begin));
+    send(static_cast<std::byte*>(to) + begin, part.size(),
+         [&](std::byte* staged) { std::ranges::copy(part, staged); });
+  }
+}
+
+Rows Uploader::scratch(DType dtype, int rows, int cols) {
+  if (!scratch_) scratch_.emplace(device_, kStagingBytes);
+  scratch_->reset();
+  return scratch_->rows(dtype, rows, cols);
+}
+
+std::vector<Range> Uploader::bands(const Slice& slice) const {
+  return bands(slice.tensor.name, slice.rows.padded, band_at(nullptr, slice, {0, 1}).bytes());
+}
+
+std::byte* Uploader::next_staging() {
   std::swap(staging_.front(), staging_.back());
   staging_.front().copied->synchronize();
-  const Matrix staged =
-      Matrix::dense(staging_.front().memory.get(), dtype_, band.size(), slice.cols.padded);
-  const auto [begin, end] = slice.rows.range;
-  const Range rows{std::min(begin + band.begin, end), std::min(begin + band.end, end)};
+  return staging_.front().memory.get();
+}
+
+Matrix Uploader::band_at(void* memory, const Slice& slice, Range band) const {
+  return Matrix::dense(memory, dtype_, band.size(), slice.cols.padded);
+}
+
+Matrix Uploader::read(const Slice& slice, Range band, std::byte* memory) {
+  const Matrix staged = band_at(memory, slice, band);
+  const Range rows = slice.rows.content_of(band);
   const Matrix content =
       staged.slice_rows({0, rows.size()}).slice_cols({0, slice.cols.range.size()});
   if (content.bytes() < staged.bytes()) std::memset(staged.data, 0, staged.bytes());
   source_.read(slice.tensor, rows, slice.cols.range, content);
   return staged;
+}
+
+Matrix Uploader::send(void* to, const Slice& slice, Range band) {
+  const Matrix landed = band_at(to, slice, band);
+  send(to, landed.bytes(), [&](std::byte* staged) { read(slice, band, staged); });
+  return landed;
 }
 
 }  // namespace weft

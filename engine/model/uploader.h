@@ -1,7 +1,9 @@
-// Moves one rank's shards from a checkpoint to its device, quantizing them there.
+// Moves one rank's shards from a checkpoint to its device.
 #pragma once
 
 #include <array>
+#include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -18,13 +20,16 @@ struct Slice {
 };
 
 // Passes weights through two small buffers, so reading overlaps copying, and neither host nor
-// device ever holds a whole unquantized matrix.
+// device ever holds a whole matrix in another form than its last.
 class Uploader {
  public:
+  // Long enough for the copy engine's full speed, and short enough to stay in the host's L3 cache.
+  static constexpr std::size_t kStagingBytes = 8 << 20;
+
   // What it uploads lives in `memory`.
   Uploader(Device& device, TensorSource& source, DType dtype, std::vector<Arena>& memory);
 
-  // Slices of equal width, one below the other, as `dtype` or as int8 with a scale per row.
+  // Slices of equal width, one below the other, as `dtype` or in 8 bits with a scale per row.
   Rows matrix(std::span<const Slice> slices, DType format);
   // Slices of vectors, one after the other.
   Matrix vector(std::span<const Slice> slices);
@@ -34,23 +39,46 @@ class Uploader {
   // Waits until all is on the device.
   void finish() { stream_->synchronize(); }
 
+  // For other forms of weights.
+
+  Stream& stream() { return *stream_; }
+  Arena& allocate(std::size_t bytes) { return memory_.emplace_back(device_, bytes); }
+  // Throws unless the tensor has its shape. Call it before that shape sizes an allocation.
+  void check(const TensorSpec& tensor) { source_.read(tensor, {}, {}, {}); }
+  // Cuts `rows` into bands that fit a buffer even with `spare_rows` more, and start on panels.
+  static std::vector<Range> bands(const std::string& name, int rows, std::size_t row_bytes,
+                                  int spare_rows = 0);
+  // Hands over each band of the slice's padded rows, as `dtype` in landing().
+  void for_each_band(const Slice& slice, const std::function<void(Range, const Matrix&)>& use);
+  // Copies at most kStagingBytes, which `fill` writes, to the device.
+  void send(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill);
+  // Copies any amount, which need not outlive the call.
+  void send(void* to, std::span<const std::byte> bytes);
+  // kStagingBytes of device memory, for what the next operators read.
+  std::byte* landing() { return landing_.get(); }
+  // Further device memory for a band of 8-bit rows, until the next call.
+  Rows scratch(DType dtype, int rows, int cols);
+
  private:
   struct Staging {
     Buffer memory;
     std::unique_ptr<Event> copied;
   };
 
-  Rows allocate(DType format, int rows, int cols);
   std::vector<Range> bands(const Slice& slice) const;
-  // Reads rows of the padded slice into the next staging buffer.
-  Matrix stage(const Slice& slice, Range band);
+  std::byte* next_staging();
+  Matrix band_at(void* memory, const Slice& slice, Range band) const;
+  // Reads rows of the padded slice into host memory.
+  Matrix read(const Slice& slice, Range band, std::byte* memory);
+  Matrix send(void* to, const Slice& slice, Range band);
 
   Device& device_;
   TensorSource& source_;
   DType dtype_;
   std::vector<Arena>& memory_;
   std::array<Staging, 2> staging_;
-  Buffer unquantized_;
+  Buffer landing_;
+  std::optional<Arena> scratch_;
   std::unique_ptr<Stream> stream_;
 };
 

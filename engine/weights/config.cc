@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <tuple>
 #include <utility>
 
 #include "weft/engine/weights/mapped_file.h"
@@ -46,8 +47,10 @@ struct Kind<std::string> {
 
 template <typename T>
 struct Kind<std::vector<T>> {
-  static constexpr std::string_view kName =
-      std::integral<T> ? "a list of whole numbers" : "a list of strings";
+  static constexpr std::string_view kName = std::integral<T> ? "a list of whole numbers"
+                                            : std::same_as<T, std::string>
+                                                ? "a list of strings"
+                                                : "a list of lists of strings";
   static bool matches(const json& value) {
     return value.is_array() && std::all_of(value.begin(), value.end(), Kind<T>::matches);
   }
@@ -55,22 +58,29 @@ struct Kind<std::vector<T>> {
 
 }  // namespace
 
-Config::Config(std::shared_ptr<const json> object, std::string prefix)
-    : object_(std::move(object)), prefix_(std::move(prefix)) {}
+struct Config::Document {
+  std::string origin;
+  std::string text;
+  json root;
+};
+
+Config::Config(std::shared_ptr<const Document> document, const json& object,
+               std::vector<std::string> path)
+    : document_(std::move(document)), object_(&object), path_(std::move(path)) {}
 
 Config Config::read(const std::filesystem::path& file) {
   return parse(MappedFile(file).text(), file.string());
 }
 
 Config Config::parse(std::string_view text, const std::string& origin) {
-  std::shared_ptr<const json> object;
+  const auto document = std::make_shared<Document>();
   try {
-    object = std::make_shared<const json>(json::parse(text));
+    *document = {origin, std::string(text), json::parse(text)};
   } catch (const json::exception& error) {
     throw std::runtime_error(fmt::format("{} is not valid JSON: {}", origin, error.what()));
   }
-  if (!object->is_object()) throw std::runtime_error(origin + " is not a JSON object");
-  return {object, origin + ": "};
+  if (!document->root.is_object()) throw std::runtime_error(origin + " is not a JSON object");
+  return {document, document->root, {}};
 }
 
 bool Config::mentions(const std::string& key) const {
@@ -82,6 +92,29 @@ std::vector<std::string> Config::keys() const {
   for (const auto& item : object_->items()) keys.push_back(item.key());
   return keys;
 }
+
+std::vector<std::string> Config::keys_as_written() const {
+  std::vector<std::string> keys;
+  std::vector<std::string> path;
+  const auto note_key = [&](int depth, json::parse_event_t event, const json& parsed) {
+    if (event != json::parse_event_t::key || depth > std::ssize(path_) + 1) return true;
+    path.resize(depth - 1);
+    if (path == path_ && mentions(parsed)) keys.push_back(parsed);
+    path.push_back(parsed);
+    return true;
+  };
+  std::ignore = json::parse(document_->text, note_key);
+  return keys;
+}
+
+template <typename T>
+bool Config::holds(const std::string& key) const {
+  const auto value = object_->find(key);
+  return value != object_->end() && Kind<T>::matches(*value);
+}
+
+template bool Config::holds<bool>(const std::string&) const;
+template bool Config::holds<std::string>(const std::string&) const;
 
 template <typename T>
 std::optional<T> Config::find(const std::string& key) const {
@@ -97,12 +130,16 @@ template std::optional<double> Config::find(const std::string&) const;
 template std::optional<std::string> Config::find(const std::string&) const;
 template std::optional<std::vector<std::string>> Config::find(const std::string&) const;
 template std::optional<std::vector<std::int64_t>> Config::find(const std::string&) const;
+template std::optional<std::vector<std::vector<std::string>>> Config::find(
+    const std::string&) const;
 
 std::optional<Config> Config::section(const std::string& key) const {
   const auto value = object_->find(key);
   if (value == object_->end() || value->is_null()) return std::nullopt;
   if (!value->is_object()) refuse(key, "must be an object");
-  return Config({object_, &*value}, prefix_ + key + ".");
+  std::vector<std::string> path = path_;
+  path.push_back(key);
+  return Config(document_, *value, std::move(path));
 }
 
 int Config::size(const std::string& key, std::optional<int> fallback) const {
@@ -120,7 +157,9 @@ double Config::positive(const std::string& key, std::optional<double> fallback) 
 }
 
 void Config::refuse(const std::string& key, std::string_view problem) const {
-  throw std::runtime_error(fmt::format("{}{} {}", prefix_, key, problem));
+  std::string place = document_->origin + ": ";
+  for (const std::string& outer : path_) place += outer + ".";
+  throw std::runtime_error(fmt::format("{}{} {}", place, key, problem));
 }
 
 }  // namespace weft

@@ -12,7 +12,8 @@
 
 namespace weft {
 
-// A JSON object. Values are bool, int, double, std::string, or a vector of strings or of int64.
+// A JSON object. Values are bool, int, double, std::string, or a vector of int64, of strings or of
+// vectors of strings.
 class Config {
  public:
   static constexpr int kLargestSize = 1 << 24;
@@ -23,7 +24,13 @@ class Config {
 
   // Whether the key is there, even as null.
   bool mentions(const std::string& key) const;
+  // For a key that may have values of several types.
+  template <typename T>
+  bool holds(const std::string& key) const;
+  // Sorted.
   std::vector<std::string> keys() const;
+  // In the order of the text, which it parses again.
+  std::vector<std::string> keys_as_written() const;
 
   // These take null for absent.
   template <typename T>
@@ -43,10 +50,14 @@ class Config {
   [[noreturn]] void refuse(const std::string& key, std::string_view problem) const;
 
  private:
-  Config(std::shared_ptr<const nlohmann::json> object, std::string prefix);
+  struct Document;
 
-  std::shared_ptr<const nlohmann::json> object_;
-  std::string prefix_;
+  Config(std::shared_ptr<const Document> document, const nlohmann::json& object,
+         std::vector<std::string> path);
+
+  std::shared_ptr<const Document> document_;
+  const nlohmann::json* object_;
+  std::vector<std::string> path_;  // The keys that lead to the object.
 };
 
 }  // namespace weft

@@ -13,6 +13,10 @@ class RandomTensors final : public TensorSource {
   explicit RandomTensors(DType dtype) : dtype_(dtype) {}
 
   bool has(const std::string& /*name*/) const override { return true; }
+  bool is_made_up() const override { return true; }
+  std::map<std::string, StoredTensor> tensors_of(const std::string& /*module*/) const override {
+    return {};
+  }
 
  private:
   static constexpr float kDeviation = 0.02F;  // What transformers initializes weights with.

@@ -60,13 +60,21 @@ class Safetensors final : public TensorSource {
   }
 
   bool has(const std::string& name) const override { return entries_.contains(name); }
+  bool is_made_up() const override { return false; }
+
+  std::map<std::string, StoredTensor> tensors_of(const std::string& module) const override {
+    const std::string prefix = module + ".";
+    std::map<std::string, StoredTensor> tensors;
+    for (auto entry = entries_.lower_bound(prefix);
+         entry != entries_.end() && entry->first.starts_with(prefix); ++entry) {
+      tensors.emplace(entry->first.substr(prefix.size()), entry->second);
+    }
+    return tensors;
+  }
 
  private:
-  struct Entry {
+  struct Entry : StoredTensor {
     Config header;  // Of its file.
-    std::string dtype;
-    Shape shape;
-    std::string_view data;
   };
 
   void add_file(const fs::path& path) {
@@ -102,8 +110,9 @@ class Safetensors final : public TensorSource {
       }
       require_bytes(data_start + extent[1]);
       extents.insert(extent);
-      const Entry entry{header, fields->get<std::string>("dtype"), fields->get<Shape>("shape"),
-                        file.substr(data_start + extent[0], extent[1] - extent[0])};
+      const Entry entry{{fields->get<std::string>("dtype"), fields->get<Shape>("shape"),
+                         file.substr(data_start + extent[0], extent[1] - extent[0])},
+                        header};
       if (!entries_.emplace(name, entry).second) header.refuse(name, "is in another file too");
     }
     std::int64_t covered = 0;

@@ -1,6 +1,8 @@
 // Which part of a model a rank holds. Any rank count works: shares are uneven, and may be empty.
 #pragma once
 
+#include <algorithm>
+
 #include "weft/kernels/core/attention.h"
 #include "weft/kernels/core/matrix.h"
 
@@ -17,6 +19,11 @@ struct Share {
   int padded = range.size();
 
   Share shifted(int offset) const { return {{range.begin + offset, range.end + offset}, padded}; }
+  // The part of `range` that these places in memory hold.
+  Range content_of(Range places) const {
+    return {std::min(range.begin + places.begin, range.end),
+            std::min(range.begin + places.end, range.end)};
+  }
 };
 
 struct HeadShare {

@@ -3,8 +3,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "weft/kernels/core/matrix.h"
 
@@ -25,11 +28,23 @@ struct TensorSpec {
   Kind kind = Kind::kMatrix;
 };
 
+// A tensor as its file describes it. The data may be unaligned, and of a size that belies the
+// shape.
+struct StoredTensor {
+  std::string dtype;  // As safetensors spells it.
+  std::vector<std::int64_t> shape;
+  std::string_view data;
+};
+
 class TensorSource {
  public:
   virtual ~TensorSource() = default;
 
   virtual bool has(const std::string& name) const = 0;
+  // Whether it makes tensors up on demand, and so stores none.
+  virtual bool is_made_up() const = 0;
+  // The stored tensors "MODULE.NAME", by NAME.
+  virtual std::map<std::string, StoredTensor> tensors_of(const std::string& module) const = 0;
 
   // Copies a block of the tensor to host memory, converting it to the dtype of `to`. Reads nothing
   // outside the block. Throws, naming the tensor, if it is missing or has another shape.

@@ -6,6 +6,8 @@
 
 #include "weft/engine/backend/cpu/cpu_device.h"
 #include "weft/engine/model/uploader.h"
+#include "weft/tests/support/checkpoint.h"
+#include "weft/tests/support/errors.h"
 #include "weft/tests/support/safetensors.h"
 #include "weft/tests/support/temp_folder.h"
 
@@ -49,6 +51,75 @@ TEST(Model, ATiedHeadIsLoadedOnceUnlessTheCheckpointHoldsTwoDifferentOnes) {
   EXPECT_EQ(load_tied({{"lm_head", 3}}), std::pair(3.0F, tensors));
   EXPECT_EQ(load_tied({{"embed", 2}, {"lm_head", 2}}), std::pair(2.0F, tensors));
   EXPECT_EQ(load_tied({{"embed", 2}, {"lm_head", 3}}), std::pair(3.0F, tensors + 1));
+}
+
+constexpr int kWidth = 256;
+constexpr const char* kLlama = R"("model_type": "llama", "vocab_size": 32, "hidden_size": 256,
+  "intermediate_size": 256, "num_hidden_layers": 1, "num_attention_heads": 4, )";
+
+// What a dummy model keeps in memory beside its embedding and head, per weight of its layer.
+double bits_per_weight(const std::string& config, std::optional<Coding> quantize = {}) {
+  const ModelSpec spec = read_model_spec(Checkpoint(config, {}, kLlama).path());
+  const auto device = make_cpu_device({});
+  const Model model =
+      load_model(spec, *make_random_tensors(DType::kBF16), *device, {.quantize = quantize});
+  return 8.0 * (device->memory().allocated_bytes - 2 * 32 * kWidth * 2) / (7 * kWidth * kWidth);
+}
+
+TEST(Model, WeightsStayQuantizedInMemory) {
+  // Norms, frequencies and alignment take less than a tenth of a bit.
+  const auto about = [](double bits) {
+    return testing::AllOf(testing::Ge(bits), testing::Lt(bits + 0.1));
+  };
+  const std::string gptq = R"({"quant_method": "gptq", "group_size": 128, "bits": )";
+  EXPECT_THAT(bits_per_weight("null"), about(16));
+  EXPECT_THAT(bits_per_weight("null", Coding::kUint4), about(4 + 16.0 / 128));
+  EXPECT_THAT(bits_per_weight("null", Coding::kFp8), about(8 + 32.0 / kWidth));
+  EXPECT_THAT(bits_per_weight(gptq + R"(4, "sym": true})"), about(4 + 16.0 / 128));
+  EXPECT_THAT(bits_per_weight(gptq + R"(8, "sym": false})"), about(8 + 32.0 / 128));
+  EXPECT_THAT(bits_per_weight(R"({"wbits": 4})"), about(4 + 256.0 / kWidth));
+  EXPECT_THAT(bits_per_weight(R"({"quant_method": "fp8", "weight_block_size": [128, 128]})"),
+              about(8 + 32.0 / 128));
+  EXPECT_THAT(error_of([&] { bits_per_weight(gptq + "4}", Coding::kUint8); }),
+              HasSubstr("already quantized, by gptq"));
+}
+
+// With its projections fused on disk.
+Model load_llama(Device& device, const Tensors& more, Rank rank = {}) {
+  const std::string layer = "model.layers.0.";
+  const Tensor gains = Tensor::floats({kWidth}, 1);
+  const auto matrix = [](int rows) { return Tensor::floats({rows, kWidth}, 1); };
+  const Tensors tensors{{"model.embed_tokens.weight", matrix(32)},
+                        {"lm_head.weight", matrix(32)},
+                        {"model.norm.weight", gains},
+                        {layer + "input_layernorm.weight", gains},
+                        {layer + "post_attention_layernorm.weight", gains},
+                        {layer + "self_attn.qkv_proj.weight", matrix(3 * kWidth)},
+                        {layer + "self_attn.o_proj.weight", matrix(kWidth)},
+                        {layer + "mlp.gate_up_proj.weight", matrix(2 * kWidth)},
+                        {layer + "mlp.down_proj.weight", matrix(kWidth)}};
+  const Checkpoint checkpoint("null", with(tensors, more), kLlama);
+  return load_model(read_model_spec(checkpoint.path()), *checkpoint.open(), device, {.rank = rank});
+}
+
+TEST(Model, ARankHasTheKvScalesOfItsOwnHeads) {
+  const auto device = make_cpu_device({});
+  const Model model = load_llama(
+      *device,
+      {{"model.layers.0.self_attn.k_scale", {"F32", {4, 1, 1}, std::vector{1.F, 2.F, 3.F, 4.F}}}},
+      {1, 2});
+  EXPECT_THAT(std::vector(model.kv_scales.at(0).keys, model.kv_scales.at(0).keys + 2),
+              testing::ElementsAre(3, 4));
+  EXPECT_EQ(model.kv_scales.at(0).values, nullptr);
+}
+
+TEST(Model, QuantizationOutsideTheLinearLayersIsRefusedByItsTensor) {
+  const auto device = make_cpu_device({});
+  for (const std::string name :
+       {"model.embed_tokens.weight_scale", "model.layers.0.mlp.act.scales"}) {
+    EXPECT_THAT(error_of([&] { load_llama(*device, {{name, Tensor::floats({1}, 1)}}); }),
+                HasSubstr("the tensor " + name + " belongs to"));
+  }
 }
 
 TEST(Uploader, AMatrixLargerThanItsBuffersArrivesWholeAndPadded) {

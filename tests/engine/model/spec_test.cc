@@ -65,7 +65,7 @@ TEST(ModelSpec, WhatIsWrongOrNotImplementedIsRefusedByName) {
   const std::pair<std::string, std::string> cases[] = {
       {R"("model_type": "mamba")", "model_type is \"mamba\""},
       {R"("architectures": ["LlamaForSequenceClassification"])", "ForSequenceClassification"},
-      {R"("quantization_config": {"quant_method": "awq"})", "quantization_config is set (awq)"},
+      {R"("quantization_config": {"quant_method": "hqq"})", "quant_method is \"hqq\""},
       {R"("rope_scaling": {"rope_type": "yarn"})", "rope_scaling.rope_type is \"yarn\""},
       {R"("rope_scaling": {"rope_type": "linear"})", "rope_scaling.factor is missing"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},

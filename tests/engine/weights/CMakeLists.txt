@@ -1,1 +1,3 @@
-weft_test(weights SOURCES safetensors_test.cc sharding_test.cc LIBRARIES weft::weights)
+weft_test(weights
+  SOURCES quantization_test.cc safetensors_test.cc sharding_test.cc
+  LIBRARIES weft::weights)
