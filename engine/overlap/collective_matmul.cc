@@ -75,12 +75,21 @@ class Shares {
   std::vector<Range> ranges_;
 };
 
+void check_input(const Checker& checker, std::string_view name, const Rows& x, int rows,
+                 const Linear& linear) {
+  const RowFormat format = linear.input_format();
+  checker.matrix(name, x.values, format.dtype, rows, linear.inputs());
+  checker.rows(name, x, format.dtype, rows, linear.inputs());
+  if (x.quantized() && x.scaling != format.scaling) {
+    checker.fail(std::string(name) + " does not have the scaling that the layer reads");
+  }
+}
+
 // Checks the operands, and returns the dtype of the result. Every rank checks the bias, though one
 // adds it: a rank that threw alone would leave the others waiting.
 DType checked_dtype(const Checker& checker, const Rows& x, const Linear& linear,
                     const MatmulCall& call) {
-  checker.matrix("x", x.values, linear.input_format().dtype, x.values.rows, linear.inputs());
-  checker.rows("x", x, linear.input_format().dtype, x.values.rows, linear.inputs());
+  check_input(checker, "x", x, x.values.rows, linear);
   const DType natural = x.quantized() ? call.dtype : x.values.dtype;
   const DType dtype = call.out.present() ? call.out.dtype : natural;
   checker.that(is_float(dtype), "the result must be of a float dtype");
@@ -100,11 +109,11 @@ Matrix output(const Checker& checker, const MatmulCall& call, DType dtype, int r
   return call.out;
 }
 
-Rows transposed(const Rows& rows, const MatmulCall& call) {
-  const Matrix& from = rows.values;
-  const Matrix to = call.arena.matrix(from.dtype, from.cols, from.rows);
-  call.stream.launch(Transpose{.x = from, .out = to});
-  return {to, rows.scales};
+Rows transposed(Rows rows, const MatmulCall& call) {
+  const Matrix from = rows.values;
+  rows.values = call.arena.matrix(from.dtype, from.cols, from.rows);
+  call.stream.launch(Transpose{.x = from, .out = rows.values});
+  return rows;
 }
 
 void copy_rows(const Rows& to, const Rows& from, Stream& stream) {
@@ -158,9 +167,13 @@ Matrix CollectiveMatmul::linear_all_reduce(const Rows& x, const Linear& linear,
 
 Matrix CollectiveMatmul::matmul_all_reduce(const Rows& x, const Rows& w, Layout layout,
                                            const Matrix& bias, const MatmulCall& call) {
+  Checker("matmul + all-reduce")
+      .that(
+          !x.scaling.has_zeros(),
+          "x has zero points, which need the sums of w: give linear_all_reduce a Linear with them");
   const Rows rows = layout == Layout::kNT ? transposed(x, call) : x;
-  return linear_all_reduce(rows, Linear(layout == Layout::kTN ? w : transposed(w, call), bias),
-                           call);
+  const Rows weights = layout == Layout::kTN ? w : transposed(w, call);
+  return linear_all_reduce(rows, Linear(weights, x.scaling, nullptr, bias), call);
 }
 
 CollectiveMatmul::Gathered CollectiveMatmul::all_gather_matmul(const Rows& shard,
@@ -171,15 +184,16 @@ CollectiveMatmul::Gathered CollectiveMatmul::all_gather_matmul(const Rows& shard
   const Checker checker("all-gather + matmul");
   checker.that(call.tactic.reduce == Reduce::kNccl, "it has no seam but nccl");
   const DType dtype = checked_dtype(checker, shard, linear, call);
-  const DType format = linear.input_format().dtype;
+  const RowFormat format = linear.input_format();
   const Shares owners(checker, shares, shard.values.rows * communicator_.size(),
                       communicator_.size());
   const Range own = owners.of(communicator_.rank());
-  check_contiguous(checker, "the shard", shard.values, format, own.size(), linear.inputs());
+  check_contiguous(checker, "the shard", shard.values, format.dtype, own.size(), linear.inputs());
   const Rows all =
       x.values.present() ? x : call.arena.rows(format, owners.total(), linear.inputs());
-  check_contiguous(checker, "the gathered x", all.values, format, owners.total(), linear.inputs());
-  checker.rows("the gathered x", all, format, owners.total(), linear.inputs());
+  check_contiguous(checker, "the gathered x", all.values, format.dtype, owners.total(),
+                   linear.inputs());
+  check_input(checker, "the gathered x", all, owners.total(), linear);
   const Matrix y = output(checker, call, dtype, owners.total(), linear.outputs());
 
   const Plan cut = plan(y.rows, y.cols, call.tactic);

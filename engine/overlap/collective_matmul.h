@@ -15,8 +15,8 @@ namespace weft {
 // A dense tensor as rows: all its dimensions but the last count as one.
 Matrix as_rows(void* data, DType dtype, std::span<const int> shape);
 
-// How the operands of y[M, N] lie in memory, by BLAS's names. Scales are one for each of the M and
-// of the N, whatever the layout.
+// How the operands of y[M, N] lie in memory, by BLAS's names. Scales have a row for each of the M
+// and of the N, whatever the layout.
 enum class Layout : std::uint8_t {
   kTN,  // x[M, K] and w[N, K], which is what the GEMMs read.
   kNN,  // x[M, K] and w[K, N].
@@ -47,7 +47,7 @@ class CollectiveMatmul {
   // The sum over the ranks of linear(x). Takes Reduce::kNccl and kPeer; for the latter, an `out` in
   // the peers' registered memory spares a copy.
   Matrix linear_all_reduce(const Rows& x, const Linear& linear, const MatmulCall& call);
-  // The same from plain operands. kNN and kNT are repacked in each call.
+  // The same from plain operands without zero points. kNN and kNT are repacked in each call.
   Matrix matmul_all_reduce(const Rows& x, const Rows& w, Layout layout, const Matrix& bias,
                            const MatmulCall& call);
 

@@ -55,23 +55,38 @@ void RankContext::reset() {
   host_used_ = kArenaBytes;
 }
 
-Rows RankContext::upload(const Table& table, DType format, bool transposed) {
-  const auto send = [&](const std::vector<float>& values, DType dtype, void* to) {
-    std::byte* staged = host_.get() + host_used_;
-    host_used_ += values.size() * size_of(dtype);
-    from_floats(values, dtype, staged);
-    stream.copy(to, staged, values.size() * size_of(dtype));
-  };
+void RankContext::send(const std::vector<float>& values, DType dtype, void* to) {
+  std::byte* staged = host_.get() + host_used_;
+  host_used_ += values.size() * size_of(dtype);
+  from_floats(values, dtype, staged);
+  stream.copy(to, staged, values.size() * size_of(dtype));
+}
+
+Rows RankContext::upload(const Table& table, RowFormat format, bool transposed) {
+  using enum Scaling::Kind;
+  const Scaling scaling = format.scaling;
   Rows rows = arena.rows(format, table.rows, table.cols);
-  std::vector<float> values(table.values.begin(), table.values.end());
-  if (transposed) {
-    rows.values = Matrix::dense(rows.values.data, format, table.cols, table.rows);
-    for (int i = 0; i < std::ssize(values); ++i) {
-      values[i] = static_cast<float>(table.values[i % table.rows * table.cols + i / table.rows]);
+  const int groups = rows.scales_per_row();
+  std::vector<float> values(table.values.size());
+  std::vector<float> scales;
+  std::vector<float> zeros;
+  for (int r = 0; r < table.rows; ++r) {
+    for (int g = 0; g < groups; ++g) {
+      const int steps = rows.has_groups() ? 1 << (r + g + rank) % 3 : 1;
+      scales.push_back(scaling.kind == kFixed ? scaling.scale : table.scales[r] / steps);
+    }
+    zeros.push_back(scaling.kind == kAsymmetric ? (37 * r + 11 * rank) % 201 - 100 : scaling.zero);
+    for (int c = 0; c < table.cols; ++c) {
+      const float scale = scales[r * groups + (rows.has_groups() ? c / kScaleGroup : 0)];
+      values[transposed ? c * table.rows + r : r * table.cols + c] =
+          table.scaled(r, c) / scale + zeros[r];
     }
   }
-  send(values, format, rows.values.data);
-  if (rows.quantized()) send({table.scales.begin(), table.scales.end()}, DType::kF32, rows.scales);
+  if (transposed)
+    rows.values = Matrix::dense(rows.values.data, format.dtype, table.cols, table.rows);
+  send(values, format.dtype, rows.values.data);
+  if (rows.scales != nullptr) send(scales, DType::kF32, rows.scales);
+  if (scaling.has_zeros()) send(zeros, DType::kI32, rows.zeros);
   return rows;
 }
 
@@ -85,7 +100,10 @@ std::vector<double> RankContext::read(const Rows& rows) {
   }
   std::vector<double> values(parts[0].begin(), parts[0].end());
   for (std::size_t i = 0; rows.quantized() && i < values.size(); ++i) {
-    values[i] *= parts[1][i / rows.values.cols];
+    const std::size_t row = i / rows.values.cols;
+    const std::size_t group = rows.has_groups() ? i % rows.values.cols / kScaleGroup : 0;
+    if (rows.scaling.has_zeros()) values[i] -= parts[2][row];
+    values[i] *= parts[1][row * rows.scales_per_row() + group];
   }
   return values;
 }

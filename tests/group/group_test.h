@@ -60,12 +60,15 @@ class RankContext {
 
   // Forgets all uploads, and fills the arena with NaN.
   void reset();
-  // Only enqueues the copy, so work on another stream that does not wait reads NaN.
-  Rows upload(const Table& table, DType format, bool transposed = false);
-  // Waits for `stream` alone. The values come back multiplied by their scales.
+  // Only enqueues the copy, so work on another stream that does not wait reads NaN. Dynamic zero
+  // points and the scales of groups differ from row to row and from rank to rank.
+  Rows upload(const Table& table, RowFormat format, bool transposed = false);
+  // Waits for `stream` alone. Quantized rows come back as the values that they stand for.
   std::vector<double> read(const Rows& rows);
 
  private:
+  void send(const std::vector<float>& values, DType dtype, void* to);
+
   std::mt19937 random_;
   Buffer host_;
   std::size_t host_used_ = 0;

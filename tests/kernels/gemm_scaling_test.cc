@@ -129,9 +129,9 @@ class GemmScalingTest : public ProductTest {
   std::vector<double> raw_sums(const Gemm& op) {
     stream().launch(op);
     const auto all = download(static_cast<std::int32_t*>(op.out.data), op.out.rows * op.out.stride);
-    std::vector<double> sums;
-    for (int i = 0; i < op.out.rows * op.out.cols; ++i) {
-      sums.push_back(all[i / op.out.cols * op.out.stride + i % op.out.cols]);
+    std::vector<double> sums(op.out.rows * op.out.cols);
+    for (int i = 0; i < std::ssize(sums); ++i) {
+      sums[i] = all[i / op.out.cols * op.out.stride + i % op.out.cols];
     }
     return sums;
   }

@@ -24,14 +24,21 @@ Table bias_for(RankContext& on, const Case& c) {
   return bias;
 }
 
+// Long enough for two groups if it has them, and then so sparse that bfloat16 holds its sums.
+Table input_for(RankContext& on, const Case& c, int depth) {
+  const bool longer = c.grouped() && depth > 16;
+  Table x = on.small_integers(c.rows, longer ? kScaleGroup + depth : depth, c.operands());
+  for (int i = 0; longer && i < std::ssize(x.values); ++i) x.values[i] *= i % 7 == 0 ? 1 : 0;
+  return x;
+}
+
 // A product whose depth is dealt out to the ranks, unevenly and sometimes not at all.
 struct ShardedProduct {
   ShardedProduct(RankContext& on, const Case& c)
       : bias(bias_for(on, c)), sum(rows_of_bias(bias, c.rows)) {
     for (int rank = 0; rank < on.ranks; ++rank) {
-      const int depth = on.one_of({0, 16, 16, 32});
-      const Table its_x = on.small_integers(c.rows, depth, c.format);
-      const Table its_w = on.small_integers(c.width, depth, c.format);
+      const Table its_x = input_for(on, c, on.one_of({0, 16, 16, 32}));
+      const Table its_w = on.small_integers(c.width, its_x.cols, c.operands());
       add_product(its_x, its_w, sum);
       if (rank == on.rank) std::tie(x, w) = std::tie(its_x, its_w);
     }
@@ -69,17 +76,21 @@ TEST_P(Matmul, AllReduceGivesTheExactSumInEveryLayoutAndAddsTheBiasOnce) {
     CollectiveMatmul matmul(on.group, kComputeStreams);
     for_each_case(on, {Reduce::kNccl, Reduce::kPeer}, [&](const Case& c) {
       const ShardedProduct product(on, c);
-      const Layout layout = on.one_of({Layout::kTN, Layout::kNN, Layout::kNT});
-      const Rows x = on.upload(product.x, c.format, layout == Layout::kNT);
-      const Rows w = on.upload(product.w, c.format, layout != Layout::kTN);
+      const bool plain = !c.scheme.packed && !c.scheme.format.scaling.has_zeros();
+      const Layout layout =
+          plain ? on.one_of({Layout::kTN, Layout::kNN, Layout::kNT}) : Layout::kTN;
+      const Rows x = on.upload(product.x, c.scheme.format, layout == Layout::kNT);
+      const Rows w = on.upload(product.w, c.weight_format(), layout != Layout::kTN);
       const Matrix bias = upload_bias(on, c, product.bias);
+      const Linear linear = linear_of(on, c, product.w, bias);
       const Matrix out =
           on.one_of({Matrix{}, on.arena.matrix(c.dtype, c.rows, c.width),
                      Matrix::dense(on.group.peers->registered().data(), c.dtype, c.rows, c.width)});
       Matrix y;
       enqueue(on, c, [&] {
-        y = matmul.matmul_all_reduce(x, w, layout, bias,
-                                     {on.stream, on.arena, c.tactic, out, c.dtype});
+        const MatmulCall call{on.stream, on.arena, c.tactic, out, c.dtype};
+        y = plain ? matmul.matmul_all_reduce(x, w, layout, bias, call)
+                  : matmul.linear_all_reduce(x, linear, call);
       });
       EXPECT_TRUE(y.dtype == c.dtype && (!out.present() || y.data == out.data));
       EXPECT_TRUE(on.read({y}) == product.sum.values);
@@ -92,17 +103,16 @@ TEST_P(Matmul, ACallersOwnGemmGetsEachChunkWithItsChoiceAndBudget) {
     CollectiveMatmul matmul(on.group, kComputeStreams);
     for_each_case(on, {Reduce::kNccl}, [&](const Case& c) {
       const ShardedProduct product(on, c);
-      const Rows w = on.upload(product.w, c.format);
+      const Matrix bias = upload_bias(on, c, product.bias);
+      const Linear own = linear_of(on, c, product.w, bias);
       std::vector<int> budgets;
-      const auto multiply = [&](Gemm op, Stream& stream) {
+      const auto multiply = [&](const Gemm& op, Stream& stream) {
         budgets.push_back(op.sm_budget);
         EXPECT_EQ(op.engine, c.tactic.gemm);
-        op.w = w;
-        stream.launch(op);
+        (op.bias.present() ? own : own.without_bias()).apply(op.x, op.out, stream);
       };
-      const Linear linear({w.values.cols, c.width, c.format}, multiply,
-                          upload_bias(on, c, product.bias));
-      const Matrix y = matmul.linear_all_reduce(on.upload(product.x, c.format), linear,
+      const Linear linear({own.inputs(), c.width, c.scheme.format}, multiply, bias);
+      const Matrix y = matmul.linear_all_reduce(on.upload(product.x, c.scheme.format), linear,
                                                 {on.stream, on.arena, c.tactic, {}, c.dtype});
       EXPECT_TRUE(on.read({y}) == product.sum.values);
       std::vector<int> expected(c.chunks(on.ranks), c.tactic.gemm_sms);
@@ -119,8 +129,8 @@ TEST_P(Matmul, ReduceScatterLeavesEachRankItsShareOfTheExactSum) {
       const ShardedProduct product(on, c);
       const std::vector<int> shares = shares_for(on, c.rows);
       const Range own = own_rows(on, shares, c.rows);
-      const Rows x = on.upload(product.x, c.format);
-      const Linear linear(on.upload(product.w, c.format), upload_bias(on, c, product.bias));
+      const Rows x = on.upload(product.x, c.scheme.format);
+      const Linear linear = linear_of(on, c, product.w, upload_bias(on, c, product.bias));
       const Matrix out = on.one_of({Matrix{}, on.arena.matrix(c.dtype, own.size(), c.width)});
       Matrix y;
       enqueue(on, c, [&] {
@@ -137,17 +147,17 @@ TEST_P(Matmul, AllGatherMultipliesAllRanksRowsAndReturnsThem) {
   on_every_rank([](RankContext& on) {
     CollectiveMatmul matmul(on.group, kComputeStreams);
     for_each_case(on, {Reduce::kNccl}, [&](const Case& c) {
-      const Table x = on.small_integers(c.rows, on.one_of({16, 48}), c.format);
-      Table w = on.small_integers(c.width, x.cols, c.format);
+      const Table x = input_for(on, c, on.one_of({16, 48}));
+      Table w = on.small_integers(c.width, x.cols, c.operands());
       std::ranges::rotate(w.values, w.values.begin() + on.rank);  // Each has columns of its own.
       const Table bias = bias_for(on, c);
       Table expected = rows_of_bias(bias, c.rows);
       add_product(x, w, expected);
 
       const std::vector<int> shares = shares_for(on, c.rows);
-      const Rows shard = on.upload(x.slice(own_rows(on, shares, c.rows)), c.format);
-      const Linear linear(on.upload(w, c.format), upload_bias(on, c, bias));
-      const Rows place = on.one_of({Rows{}, on.arena.rows(c.format, c.rows, x.cols)});
+      const Rows shard = on.upload(x.slice(own_rows(on, shares, c.rows)), c.scheme.format);
+      const Linear linear = linear_of(on, c, w, upload_bias(on, c, bias));
+      const Rows place = on.one_of({Rows{}, on.arena.rows(c.scheme.format, c.rows, x.cols)});
       CollectiveMatmul::Gathered result;
       enqueue(on, c, [&] {
         result = matmul.all_gather_matmul(shard, shares, linear,
@@ -168,9 +178,9 @@ TEST_P(Matmul, WithAChunkForEachRankEveryPieceHasRowsOfAllShares) {
     CollectiveMatmul matmul(on.group);
     on.reset();
     const Case c{.rows = on.ranks * on.ranks, .width = 16};
-    const Rows x = on.arena.rows(c.format, c.rows, 16);
+    const Rows x = on.arena.rows(c.scheme.format, c.rows, 16);
     std::vector<int> order;
-    const Linear linear({16, c.width, c.format}, [&](const Gemm& op, Stream& /*stream*/) {
+    const Linear linear({16, c.width, c.scheme.format}, [&](const Gemm& op, Stream& /*stream*/) {
       order.push_back(
           static_cast<int>((op.x.values.row(0) - x.values.row(0)) / x.values.row_bytes()));
     });
@@ -188,9 +198,9 @@ TEST_P(Matmul, RowsThatDoNotDivideGoToTheFirstRanks) {
     on.reset();
     const Case c{.rows = 2 * on.ranks + 1, .width = 16};
     const ShardedProduct product(on, c);
-    const Matrix y =
-        matmul.matmul_reduce_scatter(on.upload(product.x, c.format), {},
-                                     Linear(on.upload(product.w, c.format)), {on.stream, on.arena});
+    const Matrix y = matmul.matmul_reduce_scatter(on.upload(product.x, c.scheme.format), {},
+                                                  Linear(on.upload(product.w, c.scheme.format)),
+                                                  {on.stream, on.arena});
     const Range own{on.rank == 0 ? 0 : 2 * on.rank + 1, 2 * on.rank + 3};
     EXPECT_TRUE(on.read({y}) == product.sum.slice(own).values);
   });
@@ -202,8 +212,8 @@ TEST_P(Matmul, EveryRankRefusesWhatDoesNotFitAndCanGoOn) {
     on.reset();
     const Case c{.rows = 8, .width = 16};
     const ShardedProduct product(on, c);
-    const Rows x = on.upload(product.x, c.format);
-    const Rows w = on.upload(product.w, c.format);
+    const Rows x = on.upload(product.x, c.scheme.format);
+    const Rows w = on.upload(product.w, c.scheme.format);
     const Matrix wide = on.arena.matrix(c.dtype, 8, 64);
     const auto refusal = [&](const Rows& rows, const Linear& linear, Tactic tactic,
                              Matrix out = {}) {
@@ -236,6 +246,37 @@ TEST_P(Matmul, EveryRankRefusesWhatDoesNotFitAndCanGoOn) {
   });
 }
 
+TEST_P(Matmul, EveryRankRefusesScalingsThatDoNotFitAndCanGoOn) {
+  on_every_rank([](RankContext& on) {
+    CollectiveMatmul matmul(on.group);
+    on.reset();
+    const Case c{.rows = 8, .width = 16, .scheme = {{DType::kI8, {Scaling::Kind::kAsymmetric}}}};
+    const ShardedProduct product(on, c);
+    const Rows x = on.upload(product.x, c.scheme.format);
+    const Rows w = on.upload(product.w, DType::kI8);
+    const Linear linear = linear_of(on, c, product.w);
+    const MatmulCall call{on.stream, on.arena, {Schedule::kSplit, 2}};
+    EXPECT_THAT(error_of([&] { matmul.matmul_all_reduce(x, w, Layout::kTN, {}, call); }),
+                HasSubstr("x has zero points"));
+    EXPECT_THAT(error_of([&] { matmul.matmul_reduce_scatter(x, {}, Linear(w), call); }),
+                HasSubstr("x does not have the scaling"));
+    const Rows without_zeros = on.arena.rows(DType::kI8, c.rows * on.ranks, x.values.cols);
+    EXPECT_THAT(error_of([&] { matmul.all_gather_matmul(x, {}, linear, call, without_zeros); }),
+                HasSubstr("the gathered x does not have the scaling"));
+
+    const Rows symmetric = on.upload(product.x, DType::kI8);
+    const Rows w_with_zeros = on.upload(product.w, c.scheme.format, true);
+    EXPECT_THAT(
+        error_of([&] { matmul.matmul_all_reduce(symmetric, w_with_zeros, Layout::kNN, {}, call); }),
+        HasSubstr("w has zero points"));
+    const Linear mixed = Linear::side_by_side(std::array{linear, Linear(w)}, DType::kBF16);
+    const Rows floats = on.arena.rows(DType::kBF16, c.rows, x.values.cols);
+    EXPECT_THAT(error_of([&] { matmul.linear_all_reduce(floats, mixed, call); }),
+                HasSubstr("parts read different formats"));
+    EXPECT_TRUE(on.read({matmul.linear_all_reduce(x, linear, call)}) == product.sum.values);
+  });
+}
+
 TEST_P(Matmul, RanksWithDifferentTimingsPickOneTactic) {
   on_every_rank([](RankContext& on) {
     // Each rank would rather have another one, which is slow on the last rank or on the first.
@@ -255,10 +296,10 @@ TEST_P(Matmul, ATacticFromRealTimingsWorksOnAllRanks) {
   on_every_rank([](RankContext& on) {
     CollectiveMatmul matmul(on.group);
     on.reset();
-    const Case c{.rows = 40, .width = 16, .format = DType::kI8};
+    const Case c{.rows = 40, .width = 16, .scheme = {DType::kI8}};
     const ShardedProduct product(on, c);
-    const Rows x = on.upload(product.x, c.format);
-    const Linear linear(on.upload(product.w, c.format));
+    const Rows x = on.upload(product.x, c.scheme.format);
+    const Linear linear(on.upload(product.w, c.scheme.format));
     const Matrix y = on.arena.matrix(c.dtype, c.rows, c.width);
     const auto run = [&](const Tactic& tactic) {
       matmul.linear_all_reduce(x, linear, {on.stream, on.arena, tactic, y});

@@ -12,9 +12,11 @@ using Block = GroupTest;
 constexpr float kEpsilon = 1e-5F;
 
 // Scaled so that a sum over all ranks stays near 1.
+constexpr double kWeightUnit = 1. / 8;
+
 Table weights(RankContext& on, int rows, int cols, DType format) {
   Table table = on.small_integers(rows, cols, format);
-  for (double& value : is_float(format) ? table.values : table.scales) value /= 8;
+  for (double& value : is_float(format) ? table.values : table.scales) value *= kWeightUnit;
   return table;
 }
 
@@ -65,13 +67,15 @@ double worst_row_error(const std::vector<double>& actual, const Table& expected)
 // the format, each of at most half a step.
 double error_bound(const Case& c) {
   const double dtype_step = c.dtype == DType::kBF16 ? 0x1p-8 : 0x1p-11;
-  const double format_step = c.format == DType::kF8 ? 0x1p-4 : 0x1p-6;
-  return 8 * dtype_step + (is_float(c.format) ? 0 : 2 * format_step);
+  const double format_step = c.operands() == DType::kF8 ? 0x1p-4 : 0x1p-6;
+  return 8 * dtype_step + (is_float(c.operands()) ? 0 : 2 * format_step);
 }
 
 TEST_P(Block, ProjectionAndMlpAgreeWithAPlainLoopUnderEveryScheduleAndSeam) {
   on_every_rank([](RankContext& on) {
     for_each_case(on, {Reduce::kNccl, Reduce::kPeer, Reduce::kScatter}, [&](const Case& c) {
+      // Hidden values would outgrow a fixed scale's range.
+      if (c.scheme.format.scaling.kind == Scaling::Kind::kFixed) return;
       const auto vector = [&] { return on.small_integers(1, c.width, c.dtype); };
       const Table residual = on.small_integers(c.rows, c.width, c.dtype);
       const Table first_bias = c.bias ? vector() : Table{1, c.width};
@@ -80,7 +84,7 @@ TEST_P(Block, ProjectionAndMlpAgreeWithAPlainLoopUnderEveryScheduleAndSeam) {
       for (double& value : gain.values) value = (1 + value / 2) / (c.width > 64 ? 2 : 1);
       const auto upload = [&](const Table& table) { return on.upload(table, c.dtype).values; };
       const auto linear = [&](const Table& w, const Table* bias) {
-        return Linear(on.upload(w, c.format), c.bias && bias ? upload(*bias) : Matrix{});
+        return linear_of(on, c, w, c.bias && bias ? upload(*bias) : Matrix{}, kWeightUnit);
       };
 
       ProjectionMlp::Parts parts{.norm = {NormKind::kRms, upload(gain), {}, kEpsilon}};
@@ -88,19 +92,19 @@ TEST_P(Block, ProjectionAndMlpAgreeWithAPlainLoopUnderEveryScheduleAndSeam) {
       Table expected = residual;
       add_bias(first_bias, expected);
       for (int rank = 0; rank < on.ranks; ++rank) {
-        const Table its_x = on.small_integers(c.rows, on.one_of({0, 16, 32}), c.format);
-        const Table w = weights(on, c.width, its_x.cols, c.format);
+        const Table its_x = on.small_integers(c.rows, on.one_of({0, 16, 32}), c.operands());
+        const Table w = weights(on, c.width, its_x.cols, c.operands());
         add_product(its_x, w, expected);
         if (rank != on.rank) continue;
-        x = on.upload(its_x, c.format);
+        x = on.upload(its_x, c.scheme.format);
         parts.projection = linear(w, &first_bias);
       }
       const Table normalized = rms_normalized(expected, gain);
       add_bias(last_bias, expected);
       for (int rank = 0; rank < on.ranks; ++rank) {
         const int columns = on.one_of({0, 16, 16});
-        const Table up = weights(on, 2 * columns, c.width, c.format);
-        const Table down = weights(on, c.width, columns, c.format);
+        const Table up = weights(on, 2 * columns, c.width, c.operands());
+        const Table down = weights(on, c.width, columns, c.operands());
         add_product(gated_silu(normalized, up), down, expected);
         if (rank != on.rank) continue;
         parts.mlp = {.dtype = c.dtype, .up = linear(up, nullptr), .down = linear(down, &last_bias)};
