@@ -29,8 +29,19 @@ if(WEFT_SANITIZE)
 endif()
 
 if(WEFT_CUDA)
-  # wgmma exists only in the architecture-specific target.
-  set(CMAKE_CUDA_ARCHITECTURES 90a-real)
+  set(CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_ARCHITECTURES})
+  # Whether the GEMMs that need Hopper's wgmma are built, and those that need Ada's FP8.
+  set(WEFT_CUDA_HOPPER OFF)
+  set(WEFT_CUDA_ADA OFF)
+  foreach(architecture IN LISTS WEFT_CUDA_ARCHITECTURES)
+    if(NOT architecture MATCHES "^(80|86|89|90a)(-real|-virtual)?$")
+      message(FATAL_ERROR "WEFT_CUDA_ARCHITECTURES takes 80, 86, 89 and 90a, not ${architecture}")
+    elseif(architecture MATCHES "^90a")
+      set(WEFT_CUDA_HOPPER ON)
+    elseif(NOT architecture MATCHES "^8[06]-virtual$")
+      set(WEFT_CUDA_ADA ON)
+    endif()
+  endforeach()
   enable_language(CUDA)
   # Debian 12's CMake 3.25.1 does not know nvcc's flag for C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

@@ -28,6 +28,10 @@ function(weft_device_test name)
   weft_test(${name}_cpu LIBRARIES ${name}_cases ${backend}_cpu)
   if(WEFT_CUDA)
     weft_test(${name}_cuda LIBRARIES ${name}_cases ${backend}_cuda)
+    # The same cases on the kernels of older GPUs, as one test to spare their start-ups.
+    add_test(NAME ${name}_cuda.AsComputeCapability8.0 COMMAND ${name}_cuda_test)
+    set_tests_properties(${name}_cuda.AsComputeCapability8.0 PROPERTIES TIMEOUT 900
+      ENVIRONMENT WEFT_MAX_COMPUTE_CAPABILITY=8.0 SKIP_REGULAR_EXPRESSION "no GPU")
   endif()
 endfunction()
 

@@ -131,6 +131,7 @@ void print_json(const v1::GetStatusResponse& status, const LatencyOptions& optio
   json["device_name"] = ranks[0].device_name();
   json["dtype"] = status.model().dtype();
   json["quantization"] = status.model().quantization();
+  json["kv_cache_dtype"] = status.model().kv_cache_dtype();
   json["ranks"] = ranks.size();
   json["input_len"] = options.input_len;
   json["output_len"] = options.output_len;
@@ -154,6 +155,7 @@ void print_text(const v1::GetStatusResponse& status, const LatencyOptions& optio
                {"device", fmt::format("{} ({})", ranks[0].device(), ranks[0].device_name())},
                {"dtype", status.model().dtype()},
                {"quantization", status.model().quantization()},
+               {"KV dtype", status.model().kv_cache_dtype()},
                {"ranks", std::to_string(ranks.size())},
                {"batch", fmt::format("{} x ({} tokens in, {} out)", options.batch_size,
                                      options.input_len, options.output_len)},

@@ -85,6 +85,7 @@ void run_status(const Client& client, const StatusOptions& options, std::ostream
       {"model", fmt::format("{} ({})", model.name(), model.family())},
       {"dtype", model.dtype()},
       {"quantization", model.quantization()},
+      {"KV dtype", model.kv_cache_dtype()},
       {"vocabulary", fmt::format("{} tokens", model.vocab_size())},
       {"max length", fmt::format("{} tokens", model.max_model_len())},
       {"chat template", model.has_chat_template() ? "yes" : "none"},

@@ -99,7 +99,9 @@ class Executor::Impl {
         most_kv_blocks_(options.most_kv_blocks()),
         limits_(limits_of(options, spec)),
         model_(load_shard(options, spec, device, group)),
-        kv_shape_{static_cast<int>(spec.layers.size()), model_.heads, model_.pipeline.dtype},
+        kv_shape_{
+            static_cast<int>(spec.layers.size()), model_.heads,
+            options.kv_cache_dtype == KvCacheDType::kFp8 ? DType::kF8 : model_.pipeline.dtype},
         records_(device, limits_),
         sampler_(device, limits_, records_.records()),
         scorer_(device, limits_, sampler_.last_tokens()),
@@ -140,7 +142,8 @@ class Executor::Impl {
     KvShape shape = kv_shape_;
     if (trial.stages > 0) shape.layers = std::min(shape.layers, trial.stages);
     if (!kv_pool_ || std::ssize(kv_pool_->layers()) < shape.layers) {
-      pass_.use_cache(kv_pool_.emplace(device_, shape, limits.kv_blocks).layers());
+      pass_.use_cache(
+          kv_pool_.emplace(device_, shape, model_.kv_scales, limits.kv_blocks).layers());
     }
     StepLayout layout;
     if (trial.graph) {
@@ -163,7 +166,8 @@ class Executor::Impl {
     limits_.kv_blocks = capacity.blocks;
     limits_.swap_blocks = capacity.swap_blocks;
     slots_.emplace(limits_);
-    pass_.use_cache(kv_pool_.emplace(device_, kv_shape_, capacity.blocks).layers());
+    pass_.use_cache(
+        kv_pool_.emplace(device_, kv_shape_, model_.kv_scales, capacity.blocks).layers());
     mover_.emplace(device_, *kv_pool_, limits_);
     warm_up();
     if (graphs_) pass_.capture_graphs();

@@ -108,8 +108,9 @@ ForwardPass::Placed ForwardPass::place(const StepLayout& layout, const Tactic& t
                                        bool in_graph) {
   // A graph serves any contexts, so its cuts cannot follow them.
   const bool balanced = tactic.schedule == Schedule::kInterleave && !in_graph;
-  const auto costs =
-      balanced ? model_.attention_cost.of_rows(layout.segments) : std::vector<float>();
+  const auto costs = balanced
+                         ? model_.attention_cost.of_rows(layout.segments, caches_.front().dtype)
+                         : std::vector<float>();
   Placed step{.plan = driver_.plan(layout.rows(), tactic, costs),
               .logit_rows = mailbox_.put(layout.logit_rows),
               .logit_count = static_cast<int>(layout.logit_rows.size())};

@@ -31,13 +31,14 @@ std::size_t swap_bytes_within(const KvBudget& budget, int ranks) {
   return static_cast<std::size_t>(std::min(budget.swap_gib * (1 << 30), 0.25 * host_bytes / ranks));
 }
 
-KvPool::KvPool(Device& device, const KvShape& shape, int blocks)
+KvPool::KvPool(Device& device, const KvShape& shape, std::span<const KvScales> scales, int blocks)
     : shape_(shape),
       array_bytes_(std::int64_t{blocks} * shape.page_bytes()),
       memory_(device.allocate(shape.block_bytes() * blocks)) {
   for (int layer = 0; layer < shape.layers; ++layer) {
     std::byte* keys = memory_.get() + 2 * layer * array_bytes_;
-    layers_.push_back({keys, keys + array_bytes_, shape.dtype, blocks});
+    const KvScales used = shape.dtype == DType::kF8 ? scales[layer] : KvScales{};
+    layers_.push_back({keys, keys + array_bytes_, shape.dtype, blocks, used.keys, used.values});
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "weft/engine/backend/device.h"
 #include "weft/engine/executor/options.h"
+#include "weft/engine/model/model.h"
 
 namespace weft {
 
@@ -31,7 +32,8 @@ std::size_t swap_bytes_within(const KvBudget& budget, int ranks);
 
 class KvPool {
  public:
-  KvPool(Device& device, const KvShape& shape, int blocks);
+  // `scales` are by layer, and only FP8 uses them.
+  KvPool(Device& device, const KvShape& shape, std::span<const KvScales> scales, int blocks);
 
   const KvShape& shape() const { return shape_; }
   std::span<const KvCache> layers() const { return layers_; }

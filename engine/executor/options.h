@@ -11,10 +11,17 @@
 
 namespace weft {
 
-enum class Quantization : std::uint8_t { kAuto, kInt8 };
+enum class Quantization : std::uint8_t { kAuto, kInt8, kFp8, kInt4 };
 
 constexpr std::string_view name_of(Quantization quantization) {
-  return quantization == Quantization::kInt8 ? "int8" : "none";
+  constexpr std::string_view kNames[] = {"none", "int8", "fp8", "int4"};
+  return kNames[static_cast<int>(quantization)];
+}
+
+enum class KvCacheDType : std::uint8_t { kAuto, kFp8 };
+
+constexpr std::string_view name_of(KvCacheDType dtype) {
+  return dtype == KvCacheDType::kFp8 ? "fp8" : "auto";
 }
 
 enum class LoadFormat : std::uint8_t { kAuto, kDummy };
@@ -24,6 +31,7 @@ struct ExecutorOptions {
   LoadFormat load_format = LoadFormat::kAuto;
   std::optional<DType> dtype{};  // Empty is the checkpoint's, or bfloat16 for float32 on a GPU.
   Quantization quantization = Quantization::kAuto;
+  KvCacheDType kv_cache_dtype = KvCacheDType::kAuto;  // kAuto is the model's dtype.
   int max_model_len = 0;
   int max_num_seqs = 0;  // Slots.
   int max_num_batched_tokens = 0;

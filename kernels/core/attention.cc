@@ -38,8 +38,15 @@ void check(const Attention& op) {
   const int rows = op.queries.rows;
   const int width = op.heads.query_heads * op.heads.head_size;
   checker.floats("queries", op.queries);
-  checker.matrix("queries", op.queries, op.cache.dtype, rows, width);
-  checker.matrix("out", op.out, op.cache.dtype, rows, width);
+  checker.matrix("queries", op.queries, op.queries.dtype, rows, width);
+  checker.matrix("out", op.out, op.queries.dtype, rows, width);
+  if (op.cache.dtype != DType::kF8 && op.cache.dtype != op.queries.dtype) {
+    checker.fail(fmt::format("the cache is {}, expected {} or FP8", name_of(op.cache.dtype),
+                             name_of(op.queries.dtype)));
+  }
+  checker.that(op.cache.dtype == DType::kF8 ||
+                   (op.cache.key_scales == nullptr && op.cache.value_scales == nullptr),
+               "only an FP8 cache has scales");
   checker.that(std::isfinite(op.scale) && op.scale > 0, "the scale must be positive and finite");
   checker.that(op.window >= 0, "the window is negative; 0 means none");
   check_batch(checker, op.batch, rows);

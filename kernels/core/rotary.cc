@@ -21,6 +21,7 @@ void check(const RotateAndCache& op) {
   checker.floats("qkv", op.qkv);
   checker.matrix("qkv", op.qkv, op.qkv.dtype, op.qkv.rows,
                  (heads.query_heads + 2 * heads.kv_heads) * heads.head_size);
+  checker.optional("sums", op.sums, DType::kI32, op.qkv.rows, op.qkv.cols);
   checker.that(op.rotary.pairs >= 0 && 2 * op.rotary.pairs <= heads.head_size,
                "rotary.pairs must be from 0 to half of head_size");
   if (op.qkv.bytes() == 0) return;
@@ -31,7 +32,11 @@ void check(const RotateAndCache& op) {
       op.rotary.pairs == 0 || (op.rotary.frequencies != nullptr && op.positions != nullptr),
       "rotating needs frequencies and positions");
   checker.that(op.cache_slots != nullptr, "cache_slots is null");
-  checker.that(op.cache.dtype == op.qkv.dtype, "the cache must have the dtype of qkv");
+  const bool fp8 = op.cache.dtype == DType::kF8;
+  checker.that(fp8 || op.cache.dtype == op.qkv.dtype,
+               "the cache must have the dtype of qkv, or FP8");
+  checker.that(fp8 || (op.cache.key_scales == nullptr && op.cache.value_scales == nullptr),
+               "only an FP8 cache has scales");
   checker.that(heads.kv_heads == 0 || (op.cache.keys != nullptr && op.cache.values != nullptr),
                "the cache has no memory");
 }

@@ -133,8 +133,11 @@ class Tile {
       widen(block, slots_in(block, keys));
       fold(block);
     }
+    const float value_scale = scale_in(op_.cache.value_scales);
     for (int i = 0; i < count_; ++i) {
-      for (int j = 0; j < op_.heads.head_size; ++j) outs_[i][j] /= softmaxes_[i].sum;
+      for (int j = 0; j < op_.heads.head_size; ++j) {
+        outs_[i][j] = outs_[i][j] / softmaxes_[i].sum * value_scale;
+      }
       store_row(outs_[i], head_in(op_.out, i), 0);
     }
   }
@@ -145,6 +148,8 @@ class Tile {
     return {std::clamp(keys.begin - first, 0, kKvBlockTokens),
             std::clamp(keys.end - first, 0, kKvBlockTokens)};
   }
+
+  float scale_in(const float* scales) const { return scales != nullptr ? scales[kv_head_] : 1; }
 
   Matrix head_in(const Matrix& matrix, int index) const {
     const int row = rows_.first_row + index / heads_.size();
@@ -174,10 +179,11 @@ class Tile {
 
   void fold(int block) {
     const auto kernel = HWY_DYNAMIC_DISPATCH(attend_block);
+    const float scale = op_.scale * scale_in(op_.cache.key_scales);
     for (int i = 0; i < count_; ++i) {
       const Range slots = slots_in(block, keys_of(i));
       if (slots.empty()) continue;
-      kernel(queries_[i], keys_, values_, slots, op_.scale, softmaxes_[i], outs_[i]);
+      kernel(queries_[i], keys_, values_, slots, scale, softmaxes_[i], outs_[i]);
     }
   }
 

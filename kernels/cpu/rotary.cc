@@ -1,5 +1,4 @@
 #include <cmath>
-#include <cstring>
 #include <span>
 #include <vector>
 
@@ -35,6 +34,22 @@ Matrix slot_of(void* cache, int slot, const RotateAndCache& op) {
   return heads.slice_rows({first, first + op.heads.kv_heads}).slice_cols({offset, offset + size});
 }
 
+// `index` counts through the heads of queries, keys and values.
+void load_head(const RotateAndCache& op, int row, int index, std::span<float> head) {
+  const HeadMap& map = op.heads;
+  const Range columns{index * map.head_size, (index + 1) * map.head_size};
+  if (!op.sums.present()) return load_row(op.qkv.slice_cols(columns), row, head.data());
+  const int part = index < map.query_heads ? 0 : 1 + (index - map.query_heads) / map.kv_heads;
+  load_row(op.sums.slice_cols(columns), op.sum_scales[part], row, head.data());
+}
+
+void cache_head(std::span<float> head, const float* scales, const Matrix& slot, int kv_head) {
+  if (scales != nullptr) {
+    for (float& x : head) x /= scales[kv_head];
+  }
+  store_row(head.data(), slot, kv_head);
+}
+
 void rotate_rows(const RotateAndCache& op, Range rows) {
   const HeadMap& map = op.heads;
   const Normalizer query_norm(op.query_norm);
@@ -47,22 +62,26 @@ void rotate_rows(const RotateAndCache& op, Range rows) {
       const float angle = static_cast<float>(op.positions[row]) * op.rotary.frequencies[i];
       turns[i] = {std::cos(angle), std::sin(angle)};
     }
-    const Matrix heads = Matrix::dense(op.qkv.row(row), op.qkv.dtype,
-                                       map.query_heads + 2 * map.kv_heads, map.head_size);
-    const auto transformed = [&](int index, const Normalizer& norm) {
-      load_row(heads, index, head.data());
+    const auto transform = [&](int index, const Normalizer& norm) {
+      load_head(op, row, index, head);
       norm.apply(head);
       rotate(turns, head);
-      return head.data();
     };
-    for (int h = 0; h < map.query_heads; ++h) store_row(transformed(h, query_norm), heads, h);
+    const Matrix queries =
+        Matrix::dense(op.qkv.row(row), op.qkv.dtype, map.query_heads, map.head_size);
+    for (int h = 0; h < map.query_heads; ++h) {
+      transform(h, query_norm);
+      store_row(head.data(), queries, h);
+    }
 
     if (op.cache_slots[row] < 0) continue;
     const Matrix keys = slot_of(op.cache.keys, op.cache_slots[row], op);
     const Matrix values = slot_of(op.cache.values, op.cache_slots[row], op);
     for (int h = 0; h < map.kv_heads; ++h) {
-      store_row(transformed(map.query_heads + h, key_norm), keys, h);
-      std::memcpy(values.row(h), heads.row(map.query_heads + map.kv_heads + h), heads.row_bytes());
+      transform(map.query_heads + h, key_norm);
+      cache_head(head, op.cache.key_scales, keys, h);
+      load_head(op, row, map.query_heads + map.kv_heads + h, head);
+      cache_head(head, op.cache.value_scales, values, h);
     }
   }
 }

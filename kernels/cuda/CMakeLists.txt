@@ -10,6 +10,7 @@ weft_library(kernels_cuda
     lookup.cu
     norm.cu
     peer.cu
+    probe.cu
     rotary.cu
     row_layout.cc
     sampling.cu
@@ -18,4 +19,6 @@ weft_library(kernels_cuda
   PRIVATE CUTLASS::headers fmt::fmt)
 target_compile_options(weft_kernels_cuda PRIVATE
   $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+set_source_files_properties(launcher.cc PROPERTIES
+  COMPILE_DEFINITIONS WEFT_HAS_ADA_CODE=$<BOOL:${WEFT_CUDA_ADA}>)
 add_subdirectory(gemm)

@@ -52,8 +52,7 @@ void run(const Activate& op, Launcher& launcher) {
     checker.aligned("x", op.x);
     check_packets(checker, "up", op.up);
     checker.aligned("out", op.out.values);
-    const RowLayout layout =
-        activate_layout(checker, op.x.rows, op.x.cols, launcher.limits().sm_count);
+    const RowLayout layout = activate_layout(checker, op.x.rows, op.x.cols, launcher.limits());
     const auto kernel = layout.packets == kActivateFewRowsPackets
                             ? activate<Input, Half, kActivateFewRowsPackets>
                             : activate<Input, Half, kActivateManyRowsPackets>;

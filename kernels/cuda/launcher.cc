@@ -5,15 +5,24 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "weft/kernels/cuda/probe.h"
+
 namespace weft::cuda {
 namespace {
 
-int device_attribute(cudaDeviceAttr attribute) {
-  int device = 0;
-  int value = 0;
-  ensure(cudaGetDevice(&device), "finding the GPU");
-  ensure(cudaDeviceGetAttribute(&value, attribute, device), "reading the GPU's limits");
-  return value;
+int usable_capability(const cudaDeviceProp& gpu) {
+  const auto refuse = [&](std::string_view problem) {
+    throw std::runtime_error(fmt::format("the GPU ({}) has compute capability {}.{}, {}", gpu.name,
+                                         gpu.major, gpu.minor, problem));
+  };
+  const int own = 10 * gpu.major + gpu.minor;
+  if (own < kAmpere) refuse("and the kernels need 8.0 (Ampere) or later\n  try --device cpu");
+  const int compiled = compiled_capability();
+  if (compiled == 0) {
+    refuse("which this build leaves out\n  try building with the default WEFT_CUDA_ARCHITECTURES");
+  }
+  if (own == kHopper && compiled == kHopper) return kHopper;
+  return own >= kAda && WEFT_HAS_ADA_CODE ? kAda : kAmpere;
 }
 
 Owned<void*, cudaFree> allocate(std::size_t bytes) {
@@ -37,10 +46,17 @@ void ensure(cublasStatus_t status, std::string_view what) {
 
 DeviceLimits device_limits(int most_capability) {
   constexpr int kLeastSharedBytes = 99 << 10;  // Compute capabilities 8.6 and 8.9.
-  DeviceLimits limits{
-      .sm_count = device_attribute(cudaDevAttrMultiProcessorCount),
-      .shared_bytes_per_block = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-      .capability = most_capability};
+  if (most_capability != kAmpere && most_capability != kAda && most_capability != kHopper) {
+    throw std::invalid_argument(fmt::format(
+        "the highest compute capability must be 80, 89 or 90, not {}", most_capability));
+  }
+  int device = 0;
+  cudaDeviceProp gpu{};
+  ensure(cudaGetDevice(&device), "finding the GPU");
+  ensure(cudaGetDeviceProperties(&gpu, device), "reading the GPU's limits");
+  DeviceLimits limits{.sm_count = gpu.multiProcessorCount,
+                      .shared_bytes_per_block = static_cast<int>(gpu.sharedMemPerBlockOptin),
+                      .capability = std::min(usable_capability(gpu), most_capability)};
   if (most_capability < kHopper) {
     limits.shared_bytes_per_block = std::min(limits.shared_bytes_per_block, kLeastSharedBytes);
   }

@@ -60,14 +60,16 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void run(const LinkStandIn& op, cudaStream_t stream) {
+void run(const LinkStandIn& op, cudaStream_t stream, const DeviceLimits& limits) {
   constexpr std::string_view kWhat = "launching the modelled link";
-  ensure(cudaFuncSetAttribute(stand_in, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
+  const unsigned shared_bytes = std::min(kSharedBytes, limits.shared_bytes_per_block);
+  ensure(cudaFuncSetAttribute(stand_in, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
          kWhat);
   // Unlike the operators, and like NCCL, it does not start under the end of the kernel before it.
   cudaLaunchAttribute cluster{.id = cudaLaunchAttributeClusterDimension};
   cluster.val.clusterDim = {static_cast<unsigned>(op.cluster_size), 1, 1};
-  const cudaLaunchConfig_t config{dim3(op.sms), kThreads, kSharedBytes, stream, &cluster, 1};
+  const cudaLaunchConfig_t config{dim3(op.sms), kThreads, shared_bytes,
+                                  stream,       &cluster, limits.is_hopper() ? 1U : 0U};
   for (std::size_t done = 0; done < op.copies.size(); done += kCopiesPerLaunch) {
     Copies copies{};
     copies.count = std::min(kCopiesPerLaunch, op.copies.size() - done);

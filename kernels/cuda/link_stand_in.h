@@ -22,9 +22,9 @@ struct LinkStandIn {
   std::span<const Copy> copies;
   double seconds = 0;
   int sms = 0;
-  int cluster_size = 1;
+  int cluster_size = 1;  // Where the GPU has clusters.
 };
 
-void run(const LinkStandIn& op, cudaStream_t stream);
+void run(const LinkStandIn& op, cudaStream_t stream, const DeviceLimits& limits);
 
 }  // namespace weft::cuda

@@ -25,8 +25,8 @@ void run(const AddNorm& op, Launcher& launcher) {
   const DType dtype = op.residual.dtype;
   with_input_types(checker, op.branch, dtype, [&]<typename Input, typename Half>(Input, Half) {
     launch("launching AddNorm", add_norm<Input, Half, kNormPackets>,
-           grid_of(norm_layout(checker, op.branch.cols), op.branch.rows), launcher,
-           checked(checker, op));
+           grid_of(norm_layout(checker, op.branch.cols, launcher.limits()), op.branch.rows),
+           launcher, checked(checker, op));
   });
 }
 

@@ -24,7 +24,7 @@ struct Tiling {
   int packets;  // In all: the last row may be short.
 
   __device__ static int team() { return RowTeam::row() * gridDim.y + blockIdx.y; }
-  __device__ static int teams() { return __clusterGridDimInClusters().x * gridDim.y; }
+  __device__ static int teams() { return RowTeam::rows() * gridDim.y; }
 
   // Calls f(i, column, place in a dense area) for each of this thread's packets of the row.
   template <typename F>
@@ -221,8 +221,9 @@ void launch_job(void (*kernel)(Job, Args...), const RowLayout& layout, const Pee
   const int max_blocks = std::min(launch.max_blocks, kMaxPeerBlocks);
   kChecker.within("the number of SMs that one row takes", layout.blocks, 1, max_blocks);
   // A lone block would strand the other SM of a GEMM's cluster.
+  const bool hopper = launch.limits.is_hopper();
   const int teams_per_cluster =
-      launch.beside_compute && layout.blocks == 1 && max_blocks > 1 ? 2 : 1;
+      hopper && launch.beside_compute && layout.blocks == 1 && max_blocks > 1 ? 2 : 1;
   const int clusters = std::min(ceil_div(job.tiling.rows, teams_per_cluster),
                                 max_blocks / (layout.blocks * teams_per_cluster));
 
@@ -232,12 +233,13 @@ void launch_job(void (*kernel)(Job, Args...), const RowLayout& layout, const Pee
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {static_cast<unsigned>(layout.blocks),
                                   static_cast<unsigned>(teams_per_cluster), 1};
+  const unsigned used = layout.blocks * teams_per_cluster > 1 ? 2 : 1;
   const cudaLaunchConfig_t config{dim3(clusters * layout.blocks, teams_per_cluster),
                                   dim3(layout.threads),
                                   0,
                                   launch.stream,
                                   attributes,
-                                  layout.blocks * teams_per_cluster > 1 ? 2U : 1U};
+                                  hopper ? used : 0};
   ensure(cudaLaunchKernelEx(&config, kernel, job, args...), "launching the peer all-reduce");
 }
 
@@ -285,7 +287,7 @@ void reduce_among_peers(const AddNorm& op, const PeerExchange& exchange, const P
 
     const int row_packets = in.cols / kPacketSize;
     const Tiling tiling{in.rows, row_packets, in.rows * row_packets};
-    const RowLayout layout = norm_layout(kChecker, in.cols);
+    const RowLayout layout = norm_layout(kChecker, in.cols, launch.limits);
     launch_job(layout.threads <= kRoomyThreads ? peer_add_norm<Half, kRoomyThreads>
                                                : peer_add_norm<Half, kMaxBlockThreads>,
                layout, launch, job_of(exchange, tiling, in, in.stride / kPacketSize, in_place), in,

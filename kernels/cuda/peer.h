@@ -35,9 +35,11 @@ struct PeerExchange {
 
 struct PeerLaunch {
   cudaStream_t stream = nullptr;
+  DeviceLimits limits;
   // Blocks wait for each other, so the GPU must hold this many at once, each on an SM of its own.
   int max_blocks = 0;
-  // Beside a GEMM the blocks come in clusters of two, and none starts before its work can.
+  // Beside a GEMM the blocks come in clusters of two (on Hopper), and none starts before its work
+  // can.
   bool beside_compute = false;
 };
 

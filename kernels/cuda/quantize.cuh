@@ -1,9 +1,8 @@
 // Turning a packet's float32 values into int8 or FP8.
 #pragma once
 
-#include <cuda_fp8.h>
-
 #include <cfloat>
+#include <cstdint>
 
 #include "weft/kernels/cuda/packet.cuh"
 
@@ -18,11 +17,32 @@ __device__ inline uint2 to_int8(const Floats& floats, int zero) {
   return {__byte_perm(two(0), two(2), 0x5410), __byte_perm(two(4), two(6), 0x5410)};
 }
 
+#if __CUDA_ARCH__ >= 890
+__device__ inline unsigned to_fp8(float low, float high) {
+  std::uint16_t pair = 0;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+#else
+// The toolkit's fallback branches over the bits of a double.
+// Adding 2^20 times the value's power of two, or that of FP8's subnormals, rounds it to 3 bits.
+// Scaled by 2^-120, float32's exponent field is FP8's. NaN keeps all its bits set.
+__device__ inline unsigned to_fp8(float value) {
+  const float magnitude = fabsf(value) > 448 ? 448 : fabsf(value);
+  const float power = __uint_as_float(__float_as_uint(fmaxf(magnitude, 0x1p-6F)) & 0x7F800000);
+  const float rounded = fmaf(power, -0x1p20F, fmaf(power, 0x1p20F, magnitude));
+  return (__float_as_uint(rounded * 0x1p-120F) >> 20 & 0x7F) |
+         (__float_as_uint(value) >> 24 & 0x80);
+}
+
+__device__ inline unsigned to_fp8(float low, float high) {
+  return to_fp8(low) | to_fp8(high) << 8;
+}
+#endif
+
 // Rounds to the nearest even value, and saturates.
 __device__ inline uint2 to_fp8(const Floats& floats) {
-  const auto two = [&](int i) {
-    return __nv_cvt_float2_to_fp8x2({floats[i], floats[i + 1]}, __NV_SATFINITE, __NV_E4M3);
-  };
+  const auto two = [&](int i) { return to_fp8(floats[i], floats[i + 1]); };
   return {__byte_perm(two(0), two(2), 0x5410), __byte_perm(two(4), two(6), 0x5410)};
 }
 

@@ -4,6 +4,7 @@
 
 #include "weft/kernels/cuda/ops.h"
 #include "weft/kernels/cuda/packet.cuh"
+#include "weft/kernels/cuda/quantize.cuh"
 #include "weft/kernels/cuda/row_team.cuh"
 
 namespace weft::cuda {
@@ -37,23 +38,40 @@ __device__ Packet weight_of(const Norm& norm, int packet) {
   return norm.kind == NormKind::kNone ? Packet{} : row_of<Half>(norm.weight, 0)[packet];
 }
 
-// Where packet `packet` of a head of qkv goes; null for the keys and values of a padding row.
+// Heads are counted through the queries, the keys and the values, which are parts 0, 1 and 2.
+__device__ int part_of(const HeadMap& map, int head) {
+  return (head >= map.query_heads) + (head >= map.query_heads + map.kv_heads);
+}
+
+__device__ Floats dequantized(const RotateAndCache& op, int row, int head, int index) {
+  return widen<std::int32_t>(row_of<std::int32_t, SumPacket>(op.sums, row)[index],
+                             factor_of(op.sum_scales[part_of(op.heads, head)], row));
+}
+
+// Writes packet `packet` of a head of keys or values.
 template <typename Half>
-__device__ Packet* destination(const RotateAndCache& op, int row, int slot, int head, int packet) {
-  const HeadMap& map = op.heads;
-  const int packets = map.head_size / kPacketSize;
-  if (head < map.query_heads) return row_of<Half>(op.qkv, row) + head * packets + packet;
-  if (slot < 0) return nullptr;
-  const bool is_key = head < map.query_heads + map.kv_heads;
-  const int kv_head = head - map.query_heads - (is_key ? 0 : map.kv_heads);
-  const std::int64_t page = slot / kKvBlockTokens * map.kv_heads + kv_head;
-  return static_cast<Packet*>(is_key ? op.cache.keys : op.cache.values) +
-         (page * kKvBlockTokens + slot % kKvBlockTokens) * packets + packet;
+__device__ void store_in_cache(const RotateAndCache& op, int slot, int head, int packet,
+                               const Floats& x) {
+  const HeadMap& heads = op.heads;
+  const bool is_key = part_of(heads, head) == 1;
+  const int kv_head = head - heads.query_heads - (is_key ? 0 : heads.kv_heads);
+  const std::int64_t page = slot / kKvBlockTokens * heads.kv_heads + kv_head;
+  const std::int64_t index =
+      (page * kKvBlockTokens + slot % kKvBlockTokens) * (heads.head_size / kPacketSize) + packet;
+  void* const array = is_key ? op.cache.keys : op.cache.values;
+  if (op.cache.dtype != DType::kF8) {
+    static_cast<Packet*>(array)[index] = narrow<Half>(x);
+    return;
+  }
+  const float* const scales = is_key ? op.cache.key_scales : op.cache.value_scales;
+  const float scale = scales != nullptr ? scales[kv_head] : 1;
+  static_cast<uint2*>(array)[index] = to_fp8(map([=](float value) { return value / scale; }, x));
 }
 
 // `lanes` is the length of a run: the packets of a head, rounded up to a power of two.
-template <typename Half, bool kNormalizes>
-__global__ __launch_bounds__(kThreads) void rotate_and_cache(const RotateAndCache op, int lanes) {
+template <typename Half, bool kNormalizes, bool kSums>
+__global__ __launch_bounds__(kThreads) void rotate_and_cache(
+    const __grid_constant__ RotateAndCache op, int lanes) {
   __shared__ ByElement<float2, kWarpSize> turns;
   __shared__ ByElement<float, kThreads> staged;
   admit_next_kernel();
@@ -86,7 +104,8 @@ __global__ __launch_bounds__(kThreads) void rotate_and_cache(const RotateAndCach
   Packet inputs[kHeadsPerThread] = {};
 #pragma unroll
   for (int i = 0; i < kHeadsPerThread; ++i) {
-    if (holds(head_at(i))) inputs[i] = row_of<Half>(op.qkv, row)[head_at(i) * packets + packet];
+    if (!kSums && holds(head_at(i)))
+      inputs[i] = row_of<Half>(op.qkv, row)[head_at(i) * packets + packet];
   }
   if (thread < pairs) {
     const float2 turn = turn_by(static_cast<float>(position) * frequency);
@@ -100,7 +119,9 @@ __global__ __launch_bounds__(kThreads) void rotate_and_cache(const RotateAndCach
     const int head = head_at(i);
     const bool is_query = head < map.query_heads;
     const bool is_value = head >= map.query_heads + map.kv_heads;
-    Floats x = widen<Half>(inputs[i]);
+    const Floats input = kSums && holds(head) ? dequantized(op, row, head, head * packets + packet)
+                                              : widen<Half>(inputs[i]);
+    Floats x = input;
 
     if constexpr (kNormalizes) {
       const float squares = reduce_lanes(fold(Sum(), 0, x * x), Sum(), lanes);
@@ -125,8 +146,12 @@ __global__ __launch_bounds__(kThreads) void rotate_and_cache(const RotateAndCach
     }
     __syncwarp();
 
-    Packet* const to = destination<Half>(op, row, slot, head, packet);
-    if (holds(head) && to != nullptr) *to = is_value ? inputs[i] : narrow<Half>(x);
+    if (!holds(head)) continue;
+    if (is_query) {
+      row_of<Half>(op.qkv, row)[head * packets + packet] = narrow<Half>(x);
+    } else if (slot >= 0) {
+      store_in_cache<Half>(op, slot, head, packet, is_value ? input : x);
+    }
   }
 }
 
@@ -140,17 +165,21 @@ void run(const RotateAndCache& op, Launcher& launcher) {
                "CUDA takes head sizes that are multiples of 8, up to 256");
   with_half_type(checker, op.qkv.dtype, [&]<typename Half>(Half) {
     checker.aligned("qkv", op.qkv);
+    check_packets(checker, "sums", op.sums);
     check_packets(checker, "query_norm.weight", op.query_norm.weight);
     check_packets(checker, "key_norm.weight", op.key_norm.weight);
     for (void* cache : {op.cache.keys, op.cache.values}) {
-      checker.aligned("the cache", Matrix::dense(cache, op.cache.dtype, 1, size));
+      checker.aligned("the cache", Matrix::dense(cache, op.cache.dtype, 1, kKvBlockTokens * size));
     }
     const bool normalizes =
         op.query_norm.kind != NormKind::kNone || op.key_norm.kind != NormKind::kNone;
     const auto lanes = static_cast<int>(std::bit_ceil<unsigned>(size / kPacketSize));
     const int blocks = ceil_div(op.qkv.cols / size, kThreads / lanes * kHeadsPerThread);
-    launch("launching RotateAndCache",
-           normalizes ? rotate_and_cache<Half, true> : rotate_and_cache<Half, false>,
+    // One kernel serves sums with norms and without.
+    const auto kernel = op.sums.present() ? rotate_and_cache<Half, true, true>
+                        : normalizes      ? rotate_and_cache<Half, true, false>
+                                          : rotate_and_cache<Half, false, false>;
+    launch("launching RotateAndCache", kernel,
            {.blocks = dim3(op.qkv.rows, blocks), .threads = kThreads}, launcher, op, lanes);
   });
 }

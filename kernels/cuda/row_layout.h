@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weft/kernels/core/check.h"
+#include "weft/kernels/cuda/launcher.h"
 #include "weft/kernels/cuda/warp.h"
 
 namespace weft::cuda {
@@ -17,7 +18,7 @@ inline constexpr int kNormPackets = 2;
 inline constexpr int kActivateFewRowsPackets = 1;
 inline constexpr int kActivateManyRowsPackets = 4;
 
-// A cluster of blocks that holds one row.
+// A cluster of blocks that holds one row. Before Hopper it is a single block.
 struct RowLayout {
   int blocks = 1;
   int threads = kWarpSize;  // Per block.
@@ -26,12 +27,12 @@ struct RowLayout {
 
 // The layouts of norms and samples fix the order of sums, so they ignore the number of rows. These
 // two refuse, through the checker, a row that no cluster holds in its registers.
-RowLayout norm_layout(const Checker& checker, int width);
-RowLayout activate_layout(const Checker& checker, int rows, int width, int sm_count);
+RowLayout norm_layout(const Checker& checker, int width, const DeviceLimits& limits);
+RowLayout activate_layout(const Checker& checker, int rows, int width, const DeviceLimits& limits);
 
 inline constexpr int kSampleThreads = 512;
 
-// Blocks that share the logits of one row.
+// Blocks of a cluster that share the logits of one row.
 int sample_blocks(int vocab);
 
 }  // namespace weft::cuda

@@ -1,4 +1,5 @@
-// The threads of one cluster, which share a row, and reductions among them.
+// The threads of one cluster, which share a row, and reductions among them. Before Hopper a team is
+// one block.
 #pragma once
 
 #include <cooperative_groups.h>
@@ -40,16 +41,33 @@ inline Grid grid_of(const RowLayout& layout, int rows) {
 // along y only if each is a single block.
 class RowTeam {
  public:
-  using Cluster = cooperative_groups::cluster_group;
-
   // A block's shared memory may be written only once the block is known to run.
   __device__ RowTeam() {
-    if (blocks() > 1) Cluster::sync();
+    if (blocks() > 1) sync();
   }
 
+#if __CUDA_ARCH__ >= 900
   __device__ static int row() { return __clusterIdx().x; }
+  __device__ static int rows() { return __clusterGridDimInClusters().x; }
   __device__ static int blocks() { return __clusterDim().x; }
   __device__ static int block() { return __clusterRelativeBlockIdx().x; }
+  __device__ static void sync() { cooperative_groups::cluster_group::sync(); }
+  // The counterpart of `own` in the shared memory of another block.
+  template <typename T>
+  __device__ static T* in_block(T* own, int block) {
+    return cooperative_groups::cluster_group::map_shared_rank(own, block);
+  }
+#else
+  __device__ static int row() { return blockIdx.x; }
+  __device__ static int rows() { return gridDim.x; }
+  __device__ static int blocks() { return 1; }
+  __device__ static int block() { return 0; }
+  __device__ static void sync() { __syncthreads(); }
+  template <typename T>
+  __device__ static T* in_block(T* own, int /*block*/) {
+    return own;
+  }
+#endif
   __device__ static int threads() { return blocks() * blockDim.x; }
   __device__ static int thread() { return block() * blockDim.x + threadIdx.x; }
 
@@ -67,8 +85,8 @@ class RowTeam {
       if (lane == 0) *own = value;
       __syncthreads();
     } else {
-      if (lane < blocks()) *Cluster::map_shared_rank(own, lane) = value;
-      Cluster::sync();
+      if (lane < blocks()) *in_block(own, lane) = value;
+      sync();
     }
 
     T total = 0;

@@ -1,4 +1,5 @@
-// A cluster takes one row, and keeps its logits in shared memory through all passes.
+// A cluster takes one row, and keeps its logits in shared memory through all passes. Where there
+// are no clusters, or the row outgrows one, a lone block keeps them in scratch memory.
 #include <cuda_pipeline_primitives.h>
 
 #include "weft/kernels/core/sampler.h"
@@ -10,7 +11,6 @@ namespace {
 
 using sampler::kBins;
 using sampler::TokenKey;
-using Cluster = RowTeam::Cluster;
 
 // An upper bound for the shared memory that the kernel declares statically.
 constexpr int kStaticSharedBytes = 12 << 10;
@@ -23,25 +23,32 @@ struct Tallies {
 };
 
 // The Row of sampler.h.
+template <bool kLone>
 class LogitRow {
  public:
-  // `memory` has room for max_top_logprobs keys and then `tokens_per_block` logits.
+  static constexpr int kThreads = kLone ? kMaxBlockThreads : kSampleThreads;
+
+  // `keys` has room for max_top_logprobs, and `logits` for tokens_per_block.
   __device__ LogitRow(const SampleTokens& op, int tokens_per_block, Tallies& tallies,
-                      TokenKey* memory)
+                      TokenKey* keys, float* logits)
       : tallies_(tallies),
-        keys_(memory),
-        logits_(reinterpret_cast<float*>(memory + op.max_top_logprobs)),
+        keys_(keys),
+        logits_(logits),
         first_(RowTeam::block() * tokens_per_block),
         count_(min(tokens_per_block, op.vocab - first_)) {
     if (threadIdx.x == 0) tallies_.listed = 0;
   }
 
-  __device__ void load(const SampleTokens& op) {
+  __device__ void load(const SampleTokens& op, int row) {
     for (int done = 0; done < count_;) {
-      const float* shard = sampler::logit_address(op, RowTeam::row(), first_ + done);
+      const float* shard = sampler::logit_address(op, row, first_ + done);
       const int run = min(count_ - done, op.logits.cols - (first_ + done) % op.logits.cols);
-      for (int i = threadIdx.x; i < run; i += kSampleThreads) {
-        __pipeline_memcpy_async(logits_ + done + i, shard + i, sizeof(float));
+      if constexpr (kLone) {
+        each_of(shard, run, [&](int i, float logit) { logits_[done + i] = logit; });
+      } else {
+        for (int i = threadIdx.x; i < run; i += kThreads) {
+          __pipeline_memcpy_async(logits_ + done + i, shard + i, sizeof(float));
+        }
       }
       done += run;
     }
@@ -52,7 +59,7 @@ class LogitRow {
   }
 
   __device__ void replace(auto f) {
-    each([&](int token, float& logit) { logit = f(token, logit); });
+    each([&](int token, float logit) { logits_[token - first_] = f(token, logit); });
   }
 
   __device__ TokenKey max(auto f) { return reduce<TokenKey>(f, Max()); }
@@ -66,7 +73,7 @@ class LogitRow {
       const sampler::Vote vote = f(token, logit);
       if (vote.weight > 0) atomicAdd(&histogram[vote.bin], vote.weight);
     });
-    Cluster::sync();
+    RowTeam::sync();
     if (threadIdx.x < kWarpSize) search(histogram, target);
     __syncthreads();
     return tallies_.found;
@@ -76,12 +83,12 @@ class LogitRow {
     each([&](int token, float logit) {
       const TokenKey key = sampler::key_of(token, logit);
       if (key < floor) return;
-      const int place = atomicAdd(Cluster::map_shared_rank(&tallies_.listed, 0), 1);
-      Cluster::map_shared_rank(keys_, 0)[place] = key;
+      const int place = atomicAdd(RowTeam::in_block(&tallies_.listed, 0), 1);
+      RowTeam::in_block(keys_, 0)[place] = key;
     });
-    Cluster::sync();
+    RowTeam::sync();
     // Keys are distinct, so counting the higher ones undoes the order of arrival.
-    for (int i = threadIdx.x; i < tallies_.listed; i += kSampleThreads) {
+    for (int i = threadIdx.x; i < tallies_.listed; i += kThreads) {
       int place = 0;
       for (int other = 0; other < tallies_.listed; ++other) place += keys_[other] > keys_[i];
       emit(place, keys_[i]);
@@ -93,8 +100,26 @@ class LogitRow {
  private:
   // A logit always goes to the same thread, so passes need no barrier between them.
   __device__ void each(auto f) {
+    if constexpr (kLone) {
+      each_of(logits_, count_, f);
+    } else {
 #pragma unroll 4
-    for (int i = threadIdx.x; i < count_; i += kSampleThreads) f(first_ + i, logits_[i]);
+      for (int i = threadIdx.x; i < count_; i += kThreads) f(first_ + i, logits_[i]);
+    }
+  }
+
+  // Of global memory, whose latency calls for many loads in flight.
+  __device__ static void each_of(const float* logits, int count, auto f) {
+    constexpr int kLoads = 8;
+    for (int first = threadIdx.x; first < count; first += kLoads * kThreads) {
+      float loaded[kLoads];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) loaded[i] = logits[min(first + i * kThreads, count - 1)];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        if (first + i * kThreads < count) f(first + i * kThreads, loaded[i]);
+      }
+    }
   }
 
   template <typename T>
@@ -116,7 +141,7 @@ class LogitRow {
 #pragma unroll 4
     for (int block = 0; block < RowTeam::blocks(); ++block) {
       const Weights part =
-          reinterpret_cast<const Weights*>(Cluster::map_shared_rank(histogram, block))[lane];
+          reinterpret_cast<const Weights*>(RowTeam::in_block(histogram, block))[lane];
       for (int i = 0; i < kBinsPerLane; ++i) weights.of[i] += part.of[i];
     }
     for (const std::uint32_t weight : weights.of) own += weight;
@@ -149,12 +174,25 @@ class LogitRow {
 __global__ __launch_bounds__(kSampleThreads, 2) void sample_tokens(const SampleTokens op,
                                                                    int tokens_per_block) {
   __shared__ Tallies tallies;
-  extern __shared__ TokenKey memory[];
+  extern __shared__ TokenKey keys[];
   admit_next_kernel();
-  LogitRow row(op, tokens_per_block, tallies, memory);
+  LogitRow<false> row(op, tokens_per_block, tallies, keys,
+                      reinterpret_cast<float*>(keys + op.max_top_logprobs));
   await_previous_kernel();
-  row.load(op);
+  row.load(op, RowTeam::row());
   sampler::sample(row, op, RowTeam::row());
+}
+
+__global__ __launch_bounds__(kMaxBlockThreads) void sample_tokens_alone(const SampleTokens op,
+                                                                        int first_row,
+                                                                        float* scratch) {
+  __shared__ Tallies tallies;
+  extern __shared__ TokenKey keys[];
+  admit_next_kernel();
+  LogitRow<true> row(op, op.vocab, tallies, keys, scratch + blockIdx.x * op.vocab);
+  await_previous_kernel();
+  row.load(op, first_row + blockIdx.x);
+  sampler::sample(row, op, first_row + blockIdx.x);
 }
 
 // A block takes one slot.
@@ -183,11 +221,24 @@ void run(const SampleTokens& op, Launcher& launcher) {
   const int blocks = sample_blocks(op.vocab);
   const int tokens_per_block = ceil_div(op.vocab, blocks);
   Grid grid = grid_of({.blocks = blocks, .threads = kSampleThreads}, op.rows);
-  grid.shared_bytes = op.max_top_logprobs * sizeof(TokenKey) + tokens_per_block * sizeof(float);
-  Checker("SampleTokens")
-      .that(grid.shared_bytes + kStaticSharedBytes <= launcher.limits().shared_bytes_per_block,
-            "the vocabulary does not fit the shared memory of a cluster (about 400,000 tokens)");
-  launch("launching SampleTokens", sample_tokens, grid, launcher, op, tokens_per_block);
+  const int key_bytes = op.max_top_logprobs * sizeof(TokenKey);
+  grid.shared_bytes = key_bytes + tokens_per_block * sizeof(float);
+  const DeviceLimits& limits = launcher.limits();
+  if (limits.is_hopper() &&
+      grid.shared_bytes + kStaticSharedBytes <= limits.shared_bytes_per_block) {
+    return launch("launching SampleTokens", sample_tokens, grid, launcher, op, tokens_per_block);
+  }
+
+  constexpr int kScratchLogits = Launcher::kScratchBytes / sizeof(float);
+  Checker("SampleTokens").within("the vocabulary's size", op.vocab, 1, kScratchLogits);
+  const int rows_at_once = kScratchLogits / op.vocab;
+  for (int first = 0; first < op.rows; first += rows_at_once) {
+    launch("launching SampleTokens", sample_tokens_alone,
+           {.blocks = dim3(std::min(rows_at_once, op.rows - first)),
+            .threads = kMaxBlockThreads,
+            .shared_bytes = key_bytes},
+           launcher, op, first, reinterpret_cast<float*>(launcher.scratch().data()));
+  }
 }
 
 }  // namespace weft::cuda

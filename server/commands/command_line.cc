@@ -30,6 +30,9 @@ void add_device_flags(const Flags& add, PlacementOptions& placement) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::Range(0, kMaxRanks).description(""));
+  add.choice("--max-compute-capability", placement.max_capability,
+             {{"auto", std::nullopt}, {"8.0", 80}, {"8.9", 89}},
+             "Has a newer GPU run the kernels of Ampere (8.0) or Ada (8.9)");
   add.integer("--threads", placement.threads, 1, kMaxThreads,
               "Threads of each CPU rank [default: cores / ranks]");
 }
@@ -89,6 +92,11 @@ void add_capacity_flags(const Flags& add, ServeOptions& options) {
               "Alternatives that a request may ask for");
   add.fraction("--gpu-memory-utilization", options.kv_budget.gpu_memory_utilization,
                /*may_be_whole=*/true, "The share of each GPU's memory to use");
+  add.choice("--kv-cache-dtype", options.executor.kv_cache_dtype,
+             {{"auto", KvCacheDType::kAuto},
+              {"fp8", KvCacheDType::kFp8},
+              {"fp8_e4m3", KvCacheDType::kFp8}},
+             "auto is --dtype; fp8 takes one byte for each element");
   add.value("--kv-cache-memory-bytes", options.kv_budget.bytes,
             "Each rank's KV cache, such as 8G [default: what is left on a GPU, 4G on the CPU]")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))

@@ -29,7 +29,7 @@ int length_within_model(std::optional<int> asked, int max_positions) {
   return asked.value_or(max_positions);
 }
 
-int length_within_pool(int length, bool asked, std::int64_t pool_tokens) {
+int length_within_pool(int length, bool asked, std::int64_t pool_tokens, KvCacheDType dtype) {
   if (length <= pool_tokens) return length;
   if (pool_tokens <= 0) {
     throw std::runtime_error(fmt::format(
@@ -38,8 +38,9 @@ int length_within_pool(int length, bool asked, std::int64_t pool_tokens) {
   if (asked) {
     throw std::runtime_error(
         fmt::format("the KV cache holds {} tokens, less than one request of --max-model-len {}\n"
-                    "  try --max-model-len {}, {}",
-                    with_commas(pool_tokens), length, pool_tokens, kMoreMemory));
+                    "  try --max-model-len {}, {}{}",
+                    with_commas(pool_tokens), length, pool_tokens,
+                    dtype == KvCacheDType::kFp8 ? "" : "--kv-cache-dtype fp8, ", kMoreMemory));
   }
   return static_cast<int>(pool_tokens);
 }

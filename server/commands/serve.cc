@@ -82,13 +82,15 @@ class Server {
     spdlog::info("loaded in {}; the KV cache holds {} tokens and the swap space {}", loaded.dtype,
                  pool_tokens, std::int64_t{loaded.kv.swap_blocks} * kKvBlockTokens);
 
-    const int length =
-        length_within_pool(executor.max_model_len, options.max_model_len.has_value(), pool_tokens);
+    const int length = length_within_pool(executor.max_model_len, options.max_model_len.has_value(),
+                                          pool_tokens, executor.kv_cache_dtype);
     if (length < executor.max_model_len) {
       spdlog::warn("--max-model-len is lowered from the model's {} to {}, to fit the KV cache",
                    executor.max_model_len, length);
     }
     model_.dtype = loaded.dtype;
+    const bool own_dtype = executor.kv_cache_dtype != KvCacheDType::kAuto;
+    model_.kv_cache_dtype = own_dtype ? name_of(executor.kv_cache_dtype) : loaded.dtype;
     model_.max_model_len = length;
 
     const Tactics tactics = choose_tactics(executor, loaded.hardware, group_, options.cache_root);

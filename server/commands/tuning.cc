@@ -40,12 +40,12 @@ std::string key_of(const ExecutorOptions& executor, Hardware hardware,
   const MappedFile config(executor.model_folder / "config.json");
   const auto named = [](const auto& choice) { return choice ? name_of(*choice) : "auto"; };
   std::string key = fmt::format(
-      "weft {}; config {:x}; {} {}; {} tokens of {}, {} in graphs; {} {} {} {} {} {} {}; "
+      "weft {}; config {:x}; {} {}, KV {}; {} tokens of {}, {} in graphs; {} {} {} {} {} {} {}; "
       "{} SMs, peer seam to {}",
       kVersion, std::hash<std::string_view>{}(config.text()), named(executor.dtype),
-      name_of(executor.quantization), executor.most_step_tokens(), executor.max_model_len,
-      most_graph_tokens(executor, hardware), named(schedule), named(reduce), chunks, ratio,
-      min_tokens, streams, sms, hardware.sm_count, hardware.peer_tokens);
+      name_of(executor.quantization), name_of(executor.kv_cache_dtype), executor.most_step_tokens(),
+      executor.max_model_len, most_graph_tokens(executor, hardware), named(schedule), named(reduce),
+      chunks, ratio, min_tokens, streams, sms, hardware.sm_count, hardware.peer_tokens);
   for (const RankInfo& rank : ranks) key += fmt::format("; {} {}", rank.device_name, rank.uuid);
   return key;
 }

@@ -20,6 +20,7 @@ struct ServedModel {
   std::string dtype{};
   std::vector<std::string> schemes{};
   std::string quantization{};
+  std::string kv_cache_dtype{};
   int vocab_size = 0;
   int max_model_len = 0;
   int max_logprobs = 0;

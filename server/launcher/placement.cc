@@ -74,7 +74,11 @@ Placement place_ranks(const PlacementOptions& options, const Machine& machine) {
   const bool on_cuda = options.device == DeviceChoice::kAuto
                            ? machine.gpus > 0 || !options.gpus.empty()
                            : options.device == DeviceChoice::kCuda;
-  if (on_cuda) return {.ranks = ranks, .gpus = pick_gpus(options, ranks, machine)};
+  if (on_cuda) {
+    return {.ranks = ranks,
+            .gpus = pick_gpus(options, ranks, machine),
+            .max_capability = options.max_capability};
+  }
   return {.ranks = ranks, .threads = options.threads.value_or(std::max(machine.cores / ranks, 1))};
 }
 
@@ -87,6 +91,10 @@ Program worker_program(const Placement& placement, int rank, const std::string& 
   }
   program.arguments.insert(program.arguments.end(),
                            {"--device", "cuda", "--gpus", std::to_string(placement.gpus[rank])});
+  if (const std::optional<int> most = placement.max_capability) {
+    program.arguments.push_back(
+        fmt::format("--max-compute-capability={}.{}", *most / 10, *most % 10));
+  }
   program.environment = {"NCCL_SOCKET_IFNAME=lo"};
   // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
   if (std::set(placement.gpus.begin(), placement.gpus.end()).size() < placement.gpus.size()) {
@@ -95,8 +103,11 @@ Program worker_program(const Placement& placement, int rank, const std::string& 
   return program;
 }
 
-Program cuda_worker_program(const std::string& address, int gpu, std::optional<int> rank) {
-  Program program{cuda_worker_path(), {"join", address, std::to_string(gpu)}};
+Program cuda_worker_program(const Placement& placement, std::optional<int> rank,
+                            const std::string& address) {
+  Program program{cuda_worker_path(),
+                  {"join", address, std::to_string(placement.gpus.front()),
+                   std::to_string(placement.max_capability.value_or(0))}};
   if (rank) program.arguments.push_back(std::to_string(*rank));
   return program;
 }

@@ -13,15 +13,17 @@ enum class DeviceChoice : std::uint8_t { kAuto, kCpu, kCuda };
 
 struct PlacementOptions {
   DeviceChoice device = DeviceChoice::kAuto;
-  std::optional<int> ranks{};    // Empty is one for each of `gpus`, or 1.
-  std::vector<int> gpus{};       // By rank. Empty is 0, 1, ...
-  std::optional<int> threads{};  // For each CPU rank. Empty shares out the cores.
+  std::optional<int> ranks{};           // Empty is one for each of `gpus`, or 1.
+  std::vector<int> gpus{};              // By rank. Empty is 0, 1, ...
+  std::optional<int> threads{};         // For each CPU rank. Empty shares out the cores.
+  std::optional<int> max_capability{};  // The compute capability that GPUs may use, times ten.
 };
 
 struct Placement {
   int ranks = 1;
   std::vector<int> gpus{};  // By rank; empty on the CPU.
   int threads = 1;
+  std::optional<int> max_capability{};
 
   bool on_cuda() const { return !gpus.empty(); }
 };
@@ -41,7 +43,9 @@ Placement place_ranks(const PlacementOptions& options, const Machine& machine);
 // `weft worker` for one rank of the placement.
 Program worker_program(const Placement& placement, int rank, const std::string& address);
 
-// The program that `weft worker` turns into on a GPU, since `weft` itself does not link CUDA.
-Program cuda_worker_program(const std::string& address, int gpu, std::optional<int> rank);
+// The program that `weft worker` turns into on the placement's one GPU, since `weft` itself does
+// not link CUDA.
+Program cuda_worker_program(const Placement& placement, std::optional<int> rank,
+                            const std::string& address);
 
 }  // namespace weft

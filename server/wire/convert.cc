@@ -83,6 +83,7 @@ wire::ExecutorOptions to_wire(const ExecutorOptions& options) {
   message.set_load_format(number_of(options.load_format));
   if (options.dtype) message.set_dtype(number_of(*options.dtype));
   message.set_quantization(number_of(options.quantization));
+  message.set_kv_cache_dtype(number_of(options.kv_cache_dtype));
   message.set_max_model_len(options.max_model_len);
   message.set_max_num_seqs(options.max_num_seqs);
   message.set_max_num_batched_tokens(options.max_num_batched_tokens);
@@ -96,6 +97,7 @@ ExecutorOptions from_wire(const wire::ExecutorOptions& message) {
   ExecutorOptions options{.model_folder = message.model_folder(),
                           .load_format = static_cast<LoadFormat>(message.load_format()),
                           .quantization = static_cast<Quantization>(message.quantization()),
+                          .kv_cache_dtype = static_cast<KvCacheDType>(message.kv_cache_dtype()),
                           .max_model_len = message.max_model_len(),
                           .max_num_seqs = message.max_num_seqs(),
                           .max_num_batched_tokens = message.max_num_batched_tokens(),

@@ -34,7 +34,7 @@ using testing::HasSubstr;
 constexpr const char* kStatus = R"(
   version: "1.2.3" ready: true
   model { name: "org/tiny" family: "llama" dtype: "bfloat16" quantization: "int8"
-          vocab_size: 50 max_model_len: 64 has_chat_template: true }
+          kv_cache_dtype: "fp8" vocab_size: 50 max_model_len: 64 has_chat_template: true }
   open_requests: 4 max_open_requests: 90 prompt_tokens: 800 generation_tokens: 60
   replicas {
     ranks { rank: 0 device: "cuda:0" device_name: "Card" pid: 10 }
@@ -311,6 +311,7 @@ TEST_F(ClientTest, StatusPrintsATable) {
 model          org/tiny (llama)
 dtype          bfloat16
 quantization   int8
+KV dtype       fp8
 vocabulary     50 tokens
 max length     64 tokens
 chat template  yes

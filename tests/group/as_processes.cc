@@ -8,6 +8,7 @@
 
 #include "weft/engine/backend/cuda/cuda_device.h"
 #include "weft/tests/group/group_test.h"
+#include "weft/tests/support/capability.h"
 
 namespace weft::test {
 namespace {
@@ -55,7 +56,7 @@ bool launch_ranks(int ranks, const std::function<void(int rank)>& body) {
 }
 
 std::unique_ptr<Device> open_device(int rank) {
-  return make_cuda_device(rank % cuda_device_count());
+  return make_cuda_device(rank % cuda_device_count(), max_capability());
 }
 
 }  // namespace weft::test

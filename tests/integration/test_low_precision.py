@@ -57,6 +57,29 @@ def test_logit_error_is_at_most_twice_that_of_bfloat16(
     assert any(steps.graph for steps in server.replica().steps) == (device == "cuda")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+@pytest.mark.parametrize(
+    ("capability", "precision", "ranks", "reduce"),
+    [("8.0", "bfloat16", 2, "peer"), ("8.0", "int8", 2, "scatter"), ("8.9", "int8", 1, "nccl")],
+)
+def test_the_kernels_of_older_gpus_err_as_little(
+    serve_on_device, llama, capability, precision, ranks, reduce
+):
+    server = serve_on_device(
+        llama.folder,
+        precision,
+        ranks,
+        overlap="interleave",
+        reduce=reduce,
+        max_compute_capability=capability,
+    )
+    assert_within_twice_bfloat16_error(server, llama, reference_for(precision, ranks))
+    for rank in server.replica().ranks:
+        if any(hopper in rank.device_name for hopper in ("H100", "H200")):
+            assert rank.device_name.endswith(f" as compute capability {capability}")
+
+
 def drop_shard(tensors):
     """As if the second of 2 ranks, which has 4 of the 9 heads, were left out of one reduction."""
     tensors["model.layers.1.self_attn.o_proj.weight"][:, 5 * 64 :] = 0

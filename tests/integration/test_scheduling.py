@@ -35,6 +35,7 @@ def start(serve_for_module, shared_llama, gpu_count):
     def on(device, **options):
         if device == "cuda":
             options["gpus"] = f"0,{1 % gpu_count}"
+        block_bytes = BLOCK_BYTES // 2 if options.get("kv_cache_dtype") == "fp8" else BLOCK_BYTES
         server = serve_for_module(
             shared_llama.folder,
             device=device,
@@ -44,7 +45,7 @@ def start(serve_for_module, shared_llama, gpu_count):
             overlap_min_tokens=64,
             max_model_len=512,
             max_num_seqs=16,
-            kv_cache_memory_bytes=POOL_BLOCKS * BLOCK_BYTES,
+            kv_cache_memory_bytes=POOL_BLOCKS * block_bytes,
             **options,
         )
         assert server.replica().kv_blocks == POOL_BLOCKS
@@ -183,6 +184,20 @@ def test_other_traffic_changes_a_greedy_answer_by_rounding_at_most(engine, share
     difference = np.abs(scores(among.logprobs) - scores(alone.logprobs))[: common + 1].max()
     print(f"{common} equal tokens; log-probabilities differ by at most {difference:.3g}")
     assert difference <= 2 * shared_llama.bfloat16_error["unquantized"]["max"]
+
+
+def test_an_fp8_cache_goes_through_prefixes_forks_and_swaps(start, device, shared_llama):
+    engine, salt = start(device, kv_cache_dtype="fp8"), new_salt()
+    assert engine.status().model.kv_cache_dtype == "fp8"
+    prompt = random_prompt(9, 2 * BLOCK_TOKENS + 5)
+    forks = engine.generate(prompt, n=3, cache_salt=salt, **SAMPLED).choices
+    cached = engine.generate(prompt, cache_salt=salt, **SAMPLED)
+    assert cached.usage.cached_tokens == 2 * BLOCK_TOKENS
+    settings = SAMPLED | {"max_tokens": CROWDING_TOKENS}
+    crowded = engine.generate(CROWDING_PROMPTS, cache_salt=salt, **settings).choices
+    assert engine.replica().swaps > 0
+    prompts, choices = [prompt] * 4 + list(CROWDING_PROMPTS), [*forks, *cached.choices, *crowded]
+    assert_scored_as_in_one_prefill(engine, shared_llama, prompts, choices)
 
 
 # On the CPU no bit of an answer depends on how it was scheduled.

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "row_op_test.h"
+#include "weft/tests/support/capability.h"
 
 namespace weft::test {
 namespace {
@@ -65,6 +66,7 @@ TEST_F(ActivateTest, QuantizesFewAndManyRowsOfAnyWidth) {
                                         {1, 53248},  {1, 70000},  {3000, 48},
                                         {17, 14336}, {17, 53248}, {0, 64}};
   for (const auto& [rows, width] : shapes) {
+    if (width > 32768 && lacks_clusters()) continue;
     SCOPED_TRACE(testing::Message() << rows << " x " << width);
     for (const RowFormat out : {RowFormat(DType::kI8), {DType::kF8}, kFp8Groups, kAsymmetric}) {
       SCOPED_TRACE(describe(out));

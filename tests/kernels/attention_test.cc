@@ -22,6 +22,9 @@ struct Case {
   std::vector<Sequence> sequences{{.rows = 1, .context = 40}, {.rows = 5, .context = 9}};
   int window = 0;
   float query_deviation = 2;  // And so of the scores: a few keys carry most of the weight.
+  bool fp8 = false;
+  // Of the keys of KV head 0; other heads and the values differ. 0 leaves the scales out.
+  float cache_scale = 0;
 };
 
 std::size_t slot_offset(const HeadMap& heads, int block, int kv_head, int position) {
@@ -102,14 +105,15 @@ class AttentionTest : public DeviceTest {
     std::iota(problem.table.begin(), problem.table.end(), 1);
     std::ranges::shuffle(problem.table, random());
 
-    const Matrix keys = cache_array(c, problem, dtype);
-    const Matrix values = cache_array(c, problem, dtype);
+    const DType stored = c.fp8 ? DType::kF8 : dtype;
+    const Array keys = cache_array(c, problem, stored, c.cache_scale, problem.keys);
+    const Array values = cache_array(c, problem, stored, 0.7F * c.cache_scale, problem.values);
     const int width = c.heads.query_heads * c.heads.head_size;
     const auto first_prefill =
         std::ranges::find_if(c.sequences, [](const Sequence& s) { return s.rows != 1; });
     problem.op = {.queries = normal_matrix(dtype, rows, width, c.query_deviation, 24),
                   .heads = c.heads,
-                  .cache = {keys.data, values.data, dtype, blocks + 1},
+                  .cache = {keys.data, values.data, stored, blocks + 1, keys.scales, values.scales},
                   .batch = {.segments = upload(problem.segments),
                             .count = static_cast<int>(c.sequences.size()),
                             .decode_count = static_cast<int>(first_prefill - c.sequences.begin()),
@@ -118,8 +122,6 @@ class AttentionTest : public DeviceTest {
                   .window = c.window,
                   .out = poisoned_matrix(dtype, rows, width, 8)};
     problem.queries = read(problem.op.queries);
-    problem.keys = read(keys);
-    problem.values = read(values);
     return problem;
   }
 
@@ -137,10 +139,19 @@ class AttentionTest : public DeviceTest {
     EXPECT_TRUE(std::ranges::all_of(read(gaps), [](double x) { return std::isnan(x); }));
   }
 
-  void expect_correct(const Case& c, DType dtype = DType::kBF16) {
+  void expect_correct_as_given(const Case& c, DType dtype) {
     const Problem problem = make(c, dtype);
     stream().launch(problem.op);
     expect_written(problem);
+  }
+
+  // With a cache of the queries' dtype, and with one of FP8.
+  void expect_correct(Case c, DType dtype = DType::kBF16) {
+    expect_correct_as_given(c, dtype);
+    SCOPED_TRACE("FP8 cache");
+    c.fp8 = true;
+    c.cache_scale = 0.02F;
+    expect_correct_as_given(c, dtype);
   }
 
   std::string error_after(void (*spoil)(Attention&)) {
@@ -150,7 +161,17 @@ class AttentionTest : public DeviceTest {
   }
 
  private:
-  Matrix cache_array(const Case& c, const Problem& problem, DType dtype) {
+  struct Array {
+    void* data;
+    const float* scales;
+  };
+
+  // `meant` gets what the elements stand for.
+  Array cache_array(const Case& c, const Problem& problem, DType dtype, float scale,
+                    std::vector<double>& meant) {
+    std::vector<float> scales(c.heads.kv_heads, 1);
+    for (int head = 0; scale > 0 && head < c.heads.kv_heads; ++head)
+      scales[head] = scale * (1 + 0.3F * head);
     std::uniform_real_distribution<float> unit_variance(-std::numbers::sqrt3, std::numbers::sqrt3);
     std::vector<float> array(slot_offset(c.heads, problem.table.size() + 1, 0, 0), NAN);
     for (const Segment& segment : problem.segments) {
@@ -159,11 +180,16 @@ class AttentionTest : public DeviceTest {
         const int block = problem.table[segment.first_block + key / kKvBlockTokens];
         for (int head = 0; head < c.heads.kv_heads; ++head) {
           std::generate_n(&array[slot_offset(c.heads, block, head, key)], c.heads.head_size,
-                          [&] { return unit_variance(random()); });
+                          [&] { return unit_variance(random()) / scales[head]; });
         }
       }
     }
-    return matrix_of(array, dtype, 1, array.size());
+    const Matrix stored = matrix_of(array, dtype, 1, array.size());
+    meant = read(stored);
+    for (std::size_t i = 0; i < meant.size(); ++i) {
+      meant[i] *= scales[i / c.heads.head_size / kKvBlockTokens % scales.size()];
+    }
+    return {stored.data, scale > 0 ? upload(scales) : nullptr};
   }
 };
 
@@ -175,6 +201,20 @@ TEST_F(AttentionTest, MixedBatchMatchesReferenceInEveryTypeAndHeadSize) {
           {.heads = {.query_heads = 4, .kv_heads = 2, .head_size = size, .group = 2},
            .sequences = {{1, 1}, {1, 32}, {1, 33}, {1, 700}, {150, 150}, {1, 65}, {70, 301}}},
           dtype);
+    }
+  }
+}
+
+// With these scales the elements reach FP8's largest values, or are all subnormal.
+TEST_F(AttentionTest, AnFp8CacheIsReadExactlyOverItsWholeRangeAndWithoutScales) {
+  for (const DType dtype : float_dtypes()) {
+    for (const float scale : {0.0F, 0.003F, 160.0F}) {
+      SCOPED_TRACE(scale);
+      expect_correct_as_given({.heads = {4, 2, 128, 2},
+                               .sequences = {{1, 300}, {1, 1}, {40, 100}},
+                               .fp8 = true,
+                               .cache_scale = scale},
+                              dtype);
     }
   }
 }
@@ -280,7 +320,9 @@ TEST_F(AttentionTest, RefusesInconsistentArguments) {
   EXPECT_THAT(error_after([](Attention& op) { op.heads.group = 0; }), HasSubstr("first group"));
   EXPECT_THAT(error_after([](Attention& op) { --op.out.rows; }), HasSubstr("out is"));
   EXPECT_THAT(error_after([](Attention& op) { op.cache.dtype = DType::kF16; }),
-              HasSubstr("expected float16"));
+              HasSubstr("the cache is float16, expected bfloat16 or FP8"));
+  EXPECT_THAT(error_after([](Attention& op) { op.cache.key_scales = &op.scale; }),
+              HasSubstr("only an FP8 cache"));
   EXPECT_THAT(error_after([](Attention& op) { op.cache.keys = nullptr; }), HasSubstr("cache"));
   EXPECT_THAT(error_after([](Attention& op) { op.batch.decode_count = 3; }), HasSubstr("3 decode"));
   EXPECT_THAT(error_after([](Attention& op) { op.scale = NAN; }), HasSubstr("scale"));

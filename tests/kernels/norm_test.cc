@@ -1,4 +1,5 @@
 #include "row_op_test.h"
+#include "weft/tests/support/capability.h"
 
 namespace weft::test {
 namespace {
@@ -58,6 +59,7 @@ TEST_F(AddNormTest, TakesAnyShape) {
   const std::pair<int, int> shapes[] = {{1, 16},    {1, 4096},  {300, 256}, {3, 5136},
                                         {2, 16384}, {2, 18432}, {0, 64}};
   for (const auto& [rows, width] : shapes) {
+    if (width > 16384 && lacks_clusters()) continue;
     SCOPED_TRACE(testing::Message() << rows << " x " << width);
     for (const RowFormat out : {RowFormat(DType::kI8), kFp8Groups, kAsymmetric}) {
       expect_correct(plain(NormKind::kLayer, DType::kBF16, out, rows, width));
@@ -91,6 +93,7 @@ TEST_F(AddNormTest, ScalesTheAddedBranchButNotItsBias) {
 TEST_F(AddNormTest, DequantizeAndResidualAddTakesInt32Sums) {
   for (const DType dtype : float_dtypes()) {
     for (const auto& [rows, width] : {std::pair{0, 64}, {1, 8}, {70, 264}, {2, 18440}}) {
+      if (width > 16384 && lacks_clusters()) continue;
       expect_correct(on_sums(plain(NormKind::kNone, dtype, dtype, rows, width)));
     }
   }

@@ -7,7 +7,8 @@
 namespace weft::cuda {
 namespace {
 
-constexpr int kSms = 132;
+constexpr DeviceLimits kH100{.sm_count = 132};
+constexpr DeviceLimits kA100{.sm_count = 108, .capability = kAmpere};
 const Checker kChecker("Op");
 
 void expect_fits(const RowLayout& layout, int width) {
@@ -19,19 +20,33 @@ void expect_fits(const RowLayout& layout, int width) {
 
 TEST(RowLayout, EveryWidthFitsALaunchableCluster) {
   for (int width = 0; width <= 131072; width += kPacketSize) {
-    expect_fits(norm_layout(kChecker, width), width);
-    expect_fits(activate_layout(kChecker, 1, 2 * width, kSms), 2 * width);
-    expect_fits(activate_layout(kChecker, 4096, 2 * width, kSms), 2 * width);
+    expect_fits(norm_layout(kChecker, width, kH100), width);
+    expect_fits(activate_layout(kChecker, 1, 2 * width, kH100), 2 * width);
+    expect_fits(activate_layout(kChecker, 4096, 2 * width, kH100), 2 * width);
   }
 }
 
+TEST(RowLayout, WithoutClustersOneBlockHoldsARow) {
+  for (int width = 0; width <= 16384; width += kPacketSize) {
+    for (const auto& [layout, held] :
+         {std::pair(norm_layout(kChecker, width, kA100), width),
+          {activate_layout(kChecker, 1, 2 * width, kA100), 2 * width},
+          {activate_layout(kChecker, 4096, 2 * width, kA100), 2 * width}}) {
+      expect_fits(layout, held);
+      ASSERT_EQ(layout.blocks, 1) << held;
+    }
+  }
+  EXPECT_THAT(test::error_of([] { norm_layout(kChecker, 16392, kA100); }),
+              test::HasSubstr("at most 16384 columns"));
+}
+
 TEST(RowLayout, OnlyFewRowsAreSpreadOverSeveralSms) {
-  EXPECT_GT(activate_layout(kChecker, 1, 14336, kSms).blocks, 1);
-  EXPECT_EQ(activate_layout(kChecker, 4096, 14336, kSms).blocks, 1);
+  EXPECT_GT(activate_layout(kChecker, 1, 14336, kH100).blocks, 1);
+  EXPECT_EQ(activate_layout(kChecker, 4096, 14336, kH100).blocks, 1);
 }
 
 TEST(RowLayout, RefusesARowThatNoClusterHolds) {
-  EXPECT_THAT(test::error_of([] { activate_layout(kChecker, 1, 262152, kSms); }),
+  EXPECT_THAT(test::error_of([] { activate_layout(kChecker, 1, 262152, kH100); }),
               test::HasSubstr("at most 262144 columns"));
 }
 

@@ -159,6 +159,18 @@ TEST_F(SampleTokensTest, GreedyPicksTheLowestOfTheBestTokens) {
   }
 }
 
+// Neither a cluster's shared memory holds such a row, nor a stream's scratch memory all of them.
+TEST_F(SampleTokensTest, TakesManyRowsOfAHugeVocabulary) {
+  if (!on_cuda()) GTEST_SKIP() << "the CPU has no such limits";
+  constexpr int kVocab = 600000;
+  constexpr int kRows = 30;
+  std::vector<Logits> logits(kRows, normal_logits(kVocab, 3));
+  for (int r = 0; r < kRows; ++r) logits[r][19999 * r] = 50;
+  const Scored draws =
+      sample(logits, repeated({.temperature = 1, .top_p = 0.9F}, kRows), {.shards = 2});
+  for (int r = 0; r < kRows; ++r) EXPECT_EQ(draws[r].token, 19999 * r);
+}
+
 TEST_F(SampleTokensTest, ExtremeSettingsGiveTheGreedyToken) {
   Logits logits = normal_logits(20000, 2);
   logits[123] = 12;

@@ -53,7 +53,8 @@ TEST(CommandLine, TakesTheSpellingsOfVllm) {
   const auto options = parse<ServeOptions>(
       {"serve", "m", "-tp", "2", "-q", "int8", "--dtype", "half", "--max_model_len=1k",
        "--max-num_batched-tokens", "2K", "--served_model_name", "--max_num_seqs",
-       "--no-enforce-eager", "--trust-remote-code"});
+       "--no-enforce-eager", "--trust-remote-code", "--kv-cache-dtype", "fp8_e4m3"});
+  EXPECT_EQ(options.executor.kv_cache_dtype, KvCacheDType::kFp8);
   EXPECT_EQ(options.placement.ranks, 2);
   EXPECT_EQ(options.executor.quantization, Quantization::kInt8);
   EXPECT_EQ(options.executor.dtype, DType::kF16);
@@ -156,6 +157,19 @@ TEST(Placement, RanksPassForSeparateHostsOnlyWhenTheyShareACard) {
               ElementsAre("NCCL_SOCKET_IFNAME=lo", "NCCL_HOSTID=weft-rank-1"));
 }
 
+TEST(Placement, TheHighestCapabilityReachesTheCudaWorker) {
+  const auto options = parse<ServeOptions>({"serve", "m", "--max-compute-capability", "8.9"});
+  const Placement placement = place_ranks(options.placement, {.gpus = 1});
+  const Program worker = worker_program(placement, 0, "unix:s");
+  std::vector<const char*> words(worker.arguments.size());
+  std::ranges::transform(worker.arguments, words.begin(), &std::string::c_str);
+  EXPECT_EQ(parse<WorkerCommand>(words).placement.max_capability, 89);
+  EXPECT_THAT(cuda_worker_program(placement, 3, "unix:s").arguments,
+              ElementsAre("join", "unix:s", "0", "89", "3"));
+  EXPECT_THAT(error_of([] { parse<ServeOptions>({"serve", "m", "--max-compute-capability=7.5"}); }),
+              HasSubstr("8.0,8.9"));
+}
+
 TEST(Process, ReportsOutputAndHowItEnded) {
   EXPECT_EQ(output_of({"/bin/sh", {"-c", "echo $HOME"}, {"HOME=loom"}}), "loom\n");
   EXPECT_THAT(error_of([] { output_of({"/bin/sh", {"-c", "exit 3"}}); }), HasSubstr("status 3"));
@@ -164,12 +178,16 @@ TEST(Process, ReportsOutputAndHowItEnded) {
 }
 
 TEST(ModelLength, IsLoweredToFitThePoolOnlyIfTheUserDidNotSetIt) {
-  EXPECT_EQ(length_within_pool(4096, /*asked=*/true, 4096), 4096);
-  EXPECT_EQ(length_within_pool(131072, /*asked=*/false, 41216), 41216);
-  EXPECT_THAT(error_of([] { length_within_pool(131072, /*asked=*/true, 41216); }),
+  using enum KvCacheDType;
+  EXPECT_EQ(length_within_pool(4096, /*asked=*/true, 4096, kAuto), 4096);
+  EXPECT_EQ(length_within_pool(131072, /*asked=*/false, 41216, kAuto), 41216);
+  EXPECT_THAT(error_of([] { length_within_pool(131072, /*asked=*/true, 41216, kAuto); }),
               HasSubstr("holds 41,216 tokens, less than one request of --max-model-len 131072\n"
-                        "  try --max-model-len 41216"));
-  EXPECT_THAT(error_of([] { length_within_pool(64, /*asked=*/false, 0); }), HasSubstr("no memory"));
+                        "  try --max-model-len 41216, --kv-cache-dtype fp8, more ranks"));
+  EXPECT_THAT(error_of([] { length_within_pool(131072, /*asked=*/true, 41216, kFp8); }),
+              HasSubstr("try --max-model-len 41216, more ranks"));
+  EXPECT_THAT(error_of([] { length_within_pool(64, /*asked=*/false, 0, kAuto); }),
+              HasSubstr("no memory"));
 }
 
 }  // namespace

@@ -16,10 +16,10 @@ T round_trip(const T& value) {
 
 // A structured binding names every member, so a new one fails to compile here until it is sent.
 auto members(const ExecutorOptions& options) {
-  const auto& [folder, format, dtype, quantization, length, seqs, tokens, logprobs, graphs,
+  const auto& [folder, format, dtype, quantization, kv, length, seqs, tokens, logprobs, graphs,
                overlap] = options;
   const auto& [schedule, reduce, chunks, ratio, min_tokens, streams, sms] = overlap;
-  return std::tuple(folder, format, dtype, quantization, length, seqs, tokens, logprobs, graphs,
+  return std::tuple(folder, format, dtype, quantization, kv, length, seqs, tokens, logprobs, graphs,
                     schedule, reduce, chunks, ratio, min_tokens, streams, sms);
 }
 
@@ -66,8 +66,8 @@ TEST(Wire, StepsAndResultsSurviveTheTrip) {
 TEST(Wire, OptionsSurviveTheTripAndZeroIsNotUnset) {
   EXPECT_TRUE(survives(ExecutorOptions{}));
   EXPECT_TRUE(survives(ExecutorOptions{
-      "/not/utf-8/\xff", LoadFormat::kDummy, DType::kF32, Quantization::kInt8, 1, 2, 3, 4, false,
-      OverlapOptions{Schedule::kOff, Reduce::kNccl, 5, 0.3, 0, 6, 7}}));
+      "/not/utf-8/\xff", LoadFormat::kDummy, DType::kF32, Quantization::kInt4, KvCacheDType::kFp8,
+      1, 2, 3, 4, false, OverlapOptions{Schedule::kOff, Reduce::kNccl, 5, 0.3, 0, 6, 7}}));
   EXPECT_TRUE(survives(KvBudget{}));
   EXPECT_TRUE(survives(KvBudget{0.5, 2, 1ULL << 36, 0.25}));
   EXPECT_EQ(round_trip(KvCapacity{3, 4}), (KvCapacity{3, 4}));

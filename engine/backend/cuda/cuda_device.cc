@@ -14,7 +14,7 @@
 namespace weft::cuda {
 namespace {
 
-DeviceInfo open_gpu(int index) {
+DeviceLimits open_gpu(int index, int max_capability) {
   int count = 0;
   ensure(cudaGetDeviceCount(&count), "looking for GPUs");
   if (index < 0 || index >= count) {
@@ -23,16 +23,22 @@ DeviceInfo open_gpu(int index) {
                     "to share a card",
                     index, count));
   }
+  ensure(cudaSetDevice(index), "opening the GPU");
+  return device_limits(max_capability);
+}
+
+// The name tells if the card runs another's kernels, and so do the status and the tuning's key.
+DeviceInfo describe_gpu(int index, const DeviceLimits& limits) {
   cudaDeviceProp gpu{};
   ensure(cudaGetDeviceProperties(&gpu, index), "reading the GPU's properties");
-  if (gpu.major != 9) {
-    throw std::runtime_error(
-        fmt::format("GPU {} ({}) has compute capability {}.{}, and the kernels need 9.0 (Hopper)\n"
-                    "  try --device cpu",
-                    index, gpu.name, gpu.major, gpu.minor));
+  DeviceInfo info{.kind = DeviceKind::kCuda,
+                  .name = gpu.name,
+                  .sm_count = limits.sm_count,
+                  .multiplies_fp8 = limits.has_fp8()};
+  if (const int own = 10 * gpu.major + gpu.minor; own >= kAda && own != limits.capability) {
+    info.name +=
+        fmt::format(" as compute capability {}.{}", limits.capability / 10, limits.capability % 10);
   }
-  ensure(cudaSetDevice(index), "opening the GPU");
-  DeviceInfo info{.kind = DeviceKind::kCuda, .name = gpu.name, .sm_count = gpu.multiProcessorCount};
   for (const char byte : gpu.uuid.bytes) {
     info.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   }
@@ -41,7 +47,10 @@ DeviceInfo open_gpu(int index) {
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int index) : index_(index), info_(open_gpu(index)) {}
+  CudaDevice(int index, int max_capability)
+      : index_(index),
+        limits_(open_gpu(index, max_capability)),
+        info_(describe_gpu(index, limits_)) {}
 
   const DeviceInfo& info() const override { return info_; }
 
@@ -76,7 +85,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Stream> make_stream(StreamRole role) override {
-    return std::make_unique<CudaStream>(role);
+    return std::make_unique<CudaStream>(role, limits_);
   }
 
   std::unique_ptr<Event> make_event() override {
@@ -96,7 +105,7 @@ class CudaDevice final : public Device {
  private:
   std::unique_ptr<Communicator> join_peers(const GroupOptions& options) override {
     if (options.modelled_link_bytes_per_second > 0) return make_modelled_group(options);
-    return join_nccl_group(options);
+    return join_nccl_group(options, limits_);
   }
 
   std::unique_ptr<PeerGroup> make_unconnected_peer(const PeerOptions& options) override {
@@ -104,6 +113,7 @@ class CudaDevice final : public Device {
   }
 
   int index_;
+  DeviceLimits limits_;
   DeviceInfo info_;
   // Another rank of this process may be the last owner of a peer group's memory.
   std::shared_ptr<std::atomic_size_t> allocated_ = std::make_shared<std::atomic_size_t>();
@@ -117,6 +127,6 @@ int weft::cuda_device_count() {
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-std::unique_ptr<weft::Device> weft::make_cuda_device(int index) {
-  return std::make_unique<cuda::CudaDevice>(index);
+std::unique_ptr<weft::Device> weft::make_cuda_device(int index, std::optional<int> max_capability) {
+  return std::make_unique<cuda::CudaDevice>(index, max_capability.value_or(cuda::kHopper));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "weft/engine/backend/device.h"
 
@@ -12,6 +13,7 @@ int cuda_device_count();
 
 // Makes GPU `index` current for the calling thread, which is the one to enqueue work from. Throws,
 // naming the cause, if the GPU is missing or is not one that the kernels were built for.
-std::unique_ptr<Device> make_cuda_device(int index);
+// `max_capability`, 80 or 89, has a newer GPU run the kernels of that compute capability.
+std::unique_ptr<Device> make_cuda_device(int index, std::optional<int> max_capability = {});
 
 }  // namespace weft

@@ -142,7 +142,7 @@ class CudaPeer final : public MappedPeers {
     for (int rank = 0; rank < exchange.size; ++rank) exchange.memory[rank] = memory_of(rank);
 
     const auto& on = static_cast<CudaStream&>(stream);
-    PeerLaunch launch{on.handle(), max_blocks_, on.role() == StreamRole::kCollective};
+    PeerLaunch launch{on.handle(), on.limits(), max_blocks_, on.role() == StreamRole::kCollective};
     if (launch.beside_compute && options().max_sms > 0) {
       launch.max_blocks = std::min(launch.max_blocks, options().max_sms);
     }

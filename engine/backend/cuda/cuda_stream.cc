@@ -59,8 +59,8 @@ double CudaEvent::seconds_since(Event& earlier) {
   return milliseconds / 1e3;
 }
 
-CudaStream::CudaStream(StreamRole role)
-    : role_(role), stream_(create_stream(role)), launcher_(handle()) {}
+CudaStream::CudaStream(StreamRole role, const DeviceLimits& limits)
+    : role_(role), stream_(create_stream(role)), launcher_(handle(), limits) {}
 
 std::unique_ptr<Graph> CudaStream::capture(const std::function<void()>& body) const {
   // Thread-local, because NCCL's own threads make calls that a global capture forbids.

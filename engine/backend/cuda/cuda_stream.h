@@ -22,10 +22,11 @@ class CudaEvent final : public Event {
 
 class CudaStream final : public Stream {
  public:
-  explicit CudaStream(StreamRole role);
+  CudaStream(StreamRole role, const DeviceLimits& limits);
 
   cudaStream_t handle() const { return stream_.get(); }
   StreamRole role() const { return role_; }
+  const DeviceLimits& limits() const { return launcher_.limits(); }
   std::unique_ptr<Graph> capture(const std::function<void()>& body) const;
 
   void copy(void* to, const void* from, std::size_t bytes) override;

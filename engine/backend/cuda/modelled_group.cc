@@ -78,9 +78,10 @@ class ModelledGroup final : public Communicator {
 
   void occupy(const std::vector<LinkStandIn::Copy>& copies, double sent_bytes,
               Stream& stream) const {
+    const auto& on = static_cast<CudaStream&>(stream);
     run(LinkStandIn{copies, kLatencySeconds + sent_bytes / options_.modelled_link_bytes_per_second,
                     options_.max_sms, kCollectiveClusterSize},
-        static_cast<CudaStream&>(stream).handle());
+        on.handle(), on.limits());
   }
 
   GroupOptions options_;

@@ -32,7 +32,7 @@ void in_one_launch(std::string_view what, std::span<const Part> parts, Call call
 
 class NcclGroup final : public Communicator {
  public:
-  explicit NcclGroup(const GroupOptions& options) : Communicator(options) {
+  NcclGroup(const GroupOptions& options, const DeviceLimits& limits) : Communicator(options) {
     ncclUniqueId id{};
     if (options.id.size() != sizeof(id)) throw std::invalid_argument("the group id is not NCCL's");
     std::memcpy(&id, options.id.data(), sizeof(id));
@@ -46,7 +46,7 @@ class NcclGroup final : public Communicator {
     // none.
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.maxCTAs = options.max_sms;
-    config.cgaClusterSize = kCollectiveClusterSize;
+    config.cgaClusterSize = limits.is_hopper() ? kCollectiveClusterSize : 0;
     ensure_nccl(ncclCommSplit(unlimited_.get(), 0, rank(), &comm, &config), "limiting its SMs");
     limited_.reset(comm);
   }
@@ -112,8 +112,9 @@ std::string new_nccl_id() {
   return {id.internal, sizeof(id.internal)};
 }
 
-std::unique_ptr<Communicator> join_nccl_group(const GroupOptions& options) {
-  return std::make_unique<NcclGroup>(options);
+std::unique_ptr<Communicator> join_nccl_group(const GroupOptions& options,
+                                              const DeviceLimits& limits) {
+  return std::make_unique<NcclGroup>(options, limits);
 }
 
 }  // namespace weft::cuda

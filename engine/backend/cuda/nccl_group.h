@@ -5,16 +5,18 @@
 #include <string>
 
 #include "weft/engine/backend/communicator.h"
+#include "weft/kernels/cuda/launcher.h"
 
 namespace weft::cuda {
 
-// Blocks of two: a lone block would strand the other SM of a GEMM cluster.
+// On Hopper, blocks of two: a lone block would strand the other SM of a GEMM cluster.
 inline constexpr int kCollectiveClusterSize = 2;
 
 std::string new_nccl_id();
 
 // On the current GPU. The streams must be CudaStreams, and graphs that hold a collective must be
 // destroyed before the group.
-std::unique_ptr<Communicator> join_nccl_group(const GroupOptions& options);
+std::unique_ptr<Communicator> join_nccl_group(const GroupOptions& options,
+                                              const DeviceLimits& limits);
 
 }  // namespace weft::cuda

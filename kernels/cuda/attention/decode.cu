@@ -8,17 +8,24 @@
 namespace weft::cuda::attention {
 namespace {
 
-// One such block fills an SM. On an H100 with 32/8 heads of 128, one sequence takes 3.3 us at
-// context 256 and 47 us at 32,000; two blocks of 4 warps and 3 stages take 3.8 and 49.
-constexpr int kWarps = 8;
-constexpr int kStages = 2;
+template <int kWarpCount, int kStageCount, int kBlocks, int kKeys = kDecodeStepKeys>
+struct Shape {
+  static constexpr int kWarps = kWarpCount;
+  static constexpr int kStages = kStageCount;
+  static constexpr int kBlocksPerSm = kBlocks;
+  static constexpr int kStepKeys = kKeys;
+};
+
+// On an H100 with 32/8 heads of 128, one sequence takes 3.3 us at context 256 and 47 us at 32,000;
+// two blocks of 4 warps and 3 stages take 3.8 and 49.
+using WideShape = Shape<8, 2, 1>;
+using Fp8Shape = Shape<8, 2, 2>;
+// Within the 99 KiB of compute capabilities 8.6 and 8.9.
+using SmallShape = Shape<4, 2, 1>;
+constexpr int kLeastSharedBytes = 99 << 10;
+
 // The splits of one sequence with 8 KV heads on an H100, so that they merge in one round trip.
 constexpr int kMergedSplits = 16;
-
-constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kStageRows = 2 * kDecodeStepKeys;  // Keys, then values.
-constexpr int kWarpRows = kStages * kStageRows;
-constexpr int kSharedRows = kDecodeQueries + kWarps * kWarpRows;
 
 // Four columns of one query's unnormalized output, over some of the keys.
 struct Quad {
@@ -69,12 +76,24 @@ __device__ Quad merge(int count, Part part) {
 }
 
 // One block's work: up to kDecodeQueries query heads of one sequence, over one split.
-template <typename T, int kHeadSize>
+template <typename F, typename S>
 class DecodeBlock {
+  static constexpr int kHeadSize = F::kHeadSize;
+  static constexpr int kWarps = S::kWarps;
+  static constexpr int kStages = S::kStages;
+  static constexpr int kStepKeys = S::kStepKeys;
+  static constexpr int kStageRows = 2 * kStepKeys;  // Keys, then values.
+  using T = typename F::Query;
+  using Queries = SharedHeads<kHeadSize>;
+  using Shared = SharedHeads<kHeadSize, F::kCacheBytes>;
+
  public:
-  using Shared = SharedHeads<kHeadSize>;
   using Result = Partial<kHeadSize>;
-  static_assert(sizeof(Result) <= kWarpRows * Shared::kRowBytes);
+  static constexpr int kThreads = kWarps * kWarpSize;
+  static constexpr int kQueryBytes = kDecodeQueries * Queries::kRowBytes;
+  static constexpr int kWarpBytes =
+      std::max(kStages * kStageRows * Shared::kRowBytes, round_up(sizeof(Result), 128));
+  static constexpr int kSharedBytes = kQueryBytes + kWarps * kWarpBytes;
 
   __device__ DecodeBlock(const Attention& op, const DecodePlan& plan, std::byte* memory)
       : op_(op),
@@ -85,7 +104,8 @@ class DecodeBlock {
         first_query_(blockIdx.x % plan.head_tiles * kDecodeQueries),
         queries_(min(group_.size() - first_query_, kDecodeQueries)),
         keys_(group_.keys_of(0)),
-        splits_(keys_, plan) {}
+        splits_(keys_, plan, kStepKeys),
+        value_scale_(cache_scale<F, typename F::Value>(op.cache.value_scales, kv_head_)) {}
 
   __device__ bool needed() const { return split() < splits_.count(); }
 
@@ -93,31 +113,40 @@ class DecodeBlock {
   __device__ void attend() const {
     const Range block_steps = splits_.steps_of(split());
     const int steps = ceil_div(block_steps.size() - warp_index(), kWarps);
-    KvReader<kHeadSize, kDecodeStepKeys, kWarps * kDecodeStepKeys> reader(
-        op_, segment_, kv_head_, keys_, (block_steps.begin + warp_index()) * kDecodeStepKeys);
+    KvReader<Shared, kStepKeys, kWarps * kStepKeys> reader(
+        op_, segment_, kv_head_, keys_, (block_steps.begin + warp_index()) * kStepKeys);
     const auto keys_in = [&](int step) {
       return Shared::at(warp_memory(warp_index())).from_row(step % kStages * kStageRows);
     };
-    const auto values_in = [&](int step) { return keys_in(step).from_row(kDecodeStepKeys); };
+    const auto values_in = [&](int step) { return keys_in(step).from_row(kStepKeys); };
     const auto load = [&](int step) {
       if (step < steps) reader.template load<kWarpSize>(step, keys_in(step), values_in(step));
       commit_copies();
     };
 
+    const float scale = op_.scale * cache_scale<F, T>(op_.cache.key_scales, kv_head_);
+
     await_previous_kernel();
-    group_.template load<kDecodeQueries, kThreads>(op_.queries, first_query_, Shared::at(memory_));
+    if constexpr (!Shared::kInterleaved) {
+      group_.template load<kDecodeQueries, kThreads>(op_.queries, first_query_,
+                                                     Queries::at(memory_));
+    }
     commit_copies();
 #pragma unroll 1
     for (int step = 0; step < kStages; ++step) load(step);
+    if constexpr (Shared::kInterleaved) {
+      group_.template load_interleaved<kDecodeQueries, kThreads>(op_.queries, first_query_,
+                                                                 memory_);
+    }
     await_copies<kStages>();
     __syncthreads();
 
-    WarpAttention<T, kHeadSize, 1> warp(Shared::at(memory_), op_.scale);
+    WarpAttention<F, Shared, 1> warp(Queries::at(memory_), scale);
     for (int step = 0; step < steps; ++step) {
       await_copies<kStages - 1>();
       __syncwarp();
-      warp.template attend<kDecodeStepKeys>(keys_in(step), values_in(step), reader.key_of(step),
-                                            true, [&](int) { return keys_; });
+      warp.template attend<kStepKeys>(keys_in(step), values_in(step), reader.key_of(step), true,
+                                      [&](int) { return keys_; });
       __syncwarp();
       load(step + kStages);
     }
@@ -156,7 +185,7 @@ class DecodeBlock {
   __device__ static int split() { return blockIdx.y; }
 
   __device__ std::byte* warp_memory(int warp) const {
-    return memory_ + (kDecodeQueries + warp * kWarpRows) * Shared::kRowBytes;
+    return memory_ + kQueryBytes + warp * kWarpBytes;
   }
   __device__ Result& warp_result(int warp) const {
     return *reinterpret_cast<Result*>(warp_memory(warp));
@@ -171,7 +200,7 @@ class DecodeBlock {
   }
 
   __device__ void store(int query, int quad, const Quad& total) const {
-    const float normalizer = total.softmax.normalizer();
+    const float normalizer = total.softmax.normalizer() * value_scale_;
     reinterpret_cast<uint2*>(group_.head_in(op_.out, first_query_ + query))[quad] = {
         pack<T>(total.out.x * normalizer, total.out.y * normalizer),
         pack<T>(total.out.z * normalizer, total.out.w * normalizer)};
@@ -186,37 +215,51 @@ class DecodeBlock {
   int queries_;
   Range keys_;
   ContextSplits splits_;
+  float value_scale_;
 };
 
-template <typename T, int kHeadSize>
-__global__ __launch_bounds__(kThreads) void decode(const __grid_constant__ Attention op,
-                                                   const DecodePlan plan,
-                                                   Partial<kHeadSize>* results, int* arrivals) {
+template <typename F, typename S>
+__global__ __launch_bounds__(S::kWarps* kWarpSize,
+                             S::kBlocksPerSm) void decode(const __grid_constant__ Attention op,
+                                                          const DecodePlan plan,
+                                                          Partial<F::kHeadSize>* results,
+                                                          int* arrivals) {
   extern __shared__ __align__(128) std::byte memory[];
   admit_next_kernel();
-  const DecodeBlock<T, kHeadSize> block(op, plan, memory);
+  const DecodeBlock<F, S> block(op, plan, memory);
   // Split 0 is always needed, and awaits the previous kernel on behalf of those that leave.
   if (!block.needed()) return;
   block.attend();
   block.finish(results + blockIdx.x * plan.splits, arrivals + blockIdx.x);
 }
 
+template <typename F, typename S>
+void launch_shape(const Attention& op, const Launcher& launcher, int sms) {
+  using Block = DecodeBlock<F, S>;
+  using Result = typename Block::Result;
+  const DecodePlan plan = plan_decode(op.batch.decode_count, op.heads, sms);
+  const int contexts = op.batch.decode_count * op.heads.kv_heads * plan.head_tiles;
+  Checker("Attention")
+      .that(plan.splits == 1 || contexts * plan.splits * sizeof(Result) <= Launcher::kScratchBytes,
+            "this GPU has more SMs than the scratch memory has room for");
+  const Grid grid{.blocks = dim3(contexts, plan.splits),
+                  .threads = Block::kThreads,
+                  .shared_bytes = Block::kSharedBytes};
+  launch("launching decode attention", decode<F, S>, grid, launcher, op, plan,
+         reinterpret_cast<Result*>(launcher.scratch().data()), launcher.counters().data());
+}
+
 }  // namespace
 
 void launch_decode(const Attention& op, const Launcher& launcher) {
-  const DecodePlan plan = plan_decode(op.batch.decode_count, op.heads, launcher.limits().sm_count);
-  const int contexts = op.batch.decode_count * op.heads.kv_heads * plan.head_tiles;
-  with_head_type(op, [&]<typename T, int kHeadSize>() {
-    using Result = Partial<kHeadSize>;
-    Checker("Attention")
-        .that(
-            plan.splits == 1 || contexts * plan.splits * sizeof(Result) <= Launcher::kScratchBytes,
-            "this GPU has more SMs than the scratch memory has room for");
-    const Grid grid{.blocks = dim3(contexts, plan.splits),
-                    .threads = kThreads,
-                    .shared_bytes = kSharedRows * SharedHeads<kHeadSize>::kRowBytes};
-    launch("launching decode attention", decode<T, kHeadSize>, grid, launcher, op, plan,
-           reinterpret_cast<Result*>(launcher.scratch().data()), launcher.counters().data());
+  with_format(op, [&]<typename F>(F) {
+    using Best = std::conditional_t<F::kFp8, Fp8Shape, WideShape>;
+    constexpr int kBytes = DecodeBlock<F, Best>::kSharedBytes;
+    if constexpr (kBytes > kLeastSharedBytes) {
+      if (kBytes > launcher.limits().shared_bytes_per_block)
+        return launch_shape<F, SmallShape>(op, launcher, launcher.limits().sm_count);
+    }
+    launch_shape<F, Best>(op, launcher, launcher.limits().sm_count);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "weft/kernels/core/attention.h"
+#include "weft/kernels/cuda/attention/format.cuh"
 #include "weft/kernels/cuda/launch.cuh"
 
 namespace weft::cuda::attention {
@@ -11,15 +12,17 @@ namespace weft::cuda::attention {
 void launch_decode(const Attention& op, const Launcher& launcher);
 void launch_prefill(const Attention& op, const Launcher& launcher);
 
-// Calls body.operator()<T, kHeadSize>() for the operator's element type and head size.
+// Calls body(F{}) with the operator's Format.
 template <typename Body>
-void with_head_type(const Attention& op, Body body) {
+void with_format(const Attention& op, Body body) {
   const Checker checker("Attention");
-  with_half_type(checker, op.cache.dtype, [&]<typename T>(T) {
-    if (op.heads.head_size == 64) return body.template operator()<T, 64>();
-    if (op.heads.head_size == 128) return body.template operator()<T, 128>();
-    checker.fail("CUDA has kernels for head sizes 64 and 128, not " +
-                 std::to_string(op.heads.head_size) + "; the CPU backend takes any");
+  const int size = op.heads.head_size;
+  const bool fp8 = op.cache.dtype == DType::kF8;
+  with_half_type(checker, op.queries.dtype, [&]<typename T>(T) {
+    if (size == 64) return fp8 ? body(Format<T, 64, true>{}) : body(Format<T, 64, false>{});
+    if (size == 128) return fp8 ? body(Format<T, 128, true>{}) : body(Format<T, 128, false>{});
+    checker.fail("CUDA has kernels for head sizes 64 and 128, not " + std::to_string(size) +
+                 "; the CPU backend takes any");
   });
 }
 

@@ -17,7 +17,61 @@ constexpr int kBlocksPerSm = 2;
 constexpr int kWarpQueries = 16 * kRowTiles;
 constexpr int kThreads = kPrefillQueries / kWarpQueries * kWarpSize;
 constexpr int kStageRows = 2 * kStepKeys;  // Keys, then values.
-constexpr int kSharedRows = kPrefillQueries + 2 * kStageRows;
+
+// After the queries come two stages of keys and values. With FP8 the first has 16 bits, and copies
+// arrive in the second: every warp needs every element, so the block widens each just once.
+template <typename F>
+struct Layout {
+  using Wide = SharedHeads<F::kHeadSize>;
+  using Stored = SharedHeads<F::kHeadSize, F::kCacheBytes>;
+  static constexpr int kFirstStage = kPrefillQueries * Wide::kRowBytes;
+  static constexpr int kSecondStage = kFirstStage + kStageRows * Wide::kRowBytes;
+  static constexpr int kBytes = kSecondStage + kStageRows * Stored::kRowBytes;
+};
+
+// One thread's share of a stage on its way from FP8 to 16 bits: the chunks that it copied itself.
+template <typename F>
+class WidenedShare {
+ public:
+  __device__ explicit WidenedShare(const std::byte* stored) {
+    share_.template for_each<kStageRows>([&](int rows, int offset) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const uint2 words = reinterpret_cast<const uint2*>(stored + offset)[half(i)];
+        chunks_[rows / Share::kRowsPerPass][i] =
+            rows < kStepKeys ? widen<typename F::Query>(words) : widen<typename F::Value>(words);
+      }
+    });
+  }
+
+  __device__ void store(std::byte* wide) const {
+    using Wide = typename Layout<F>::Wide;
+    share_.template for_each<kStageRows>([&](int rows, int /*offset*/) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const int offset = Wide::offset_of(share_.first_row, 2 * share_.chunk + half(i));
+        *reinterpret_cast<uint4*>(wide + offset + rows * Wide::kRowBytes) =
+            chunks_[rows / Share::kRowsPerPass][i];
+      }
+    });
+  }
+
+ private:
+  using Share = ChunkShare<typename Layout<F>::Stored, kThreads>;
+  static_assert(Share::kRowsPerPass % 8 == 0 && kKvBlockTokens % Share::kRowsPerPass == 0);
+
+  // Threads differ in which half of a chunk they take first, so that they meet in no bank.
+  __device__ int half(int i) const { return (i + share_.chunk / 4 + threadIdx.x / 8) % 2; }
+
+  template <typename T>
+  __device__ static uint4 widen(uint2 words) {
+    return {widen_pair<T, 0, 1>(words.x), widen_pair<T, 2, 3>(words.x),
+            widen_pair<T, 0, 1>(words.y), widen_pair<T, 2, 3>(words.y)};
+  }
+
+  Share share_;
+  uint4 chunks_[kStageRows / Share::kRowsPerPass][2];
+};
 
 struct Tile {
   Segment segment;
@@ -39,25 +93,30 @@ __device__ Tile find_tile(const Attention& op, int index) {
 }
 
 // Lays a warp's result out as rows in shared memory, from where it can leave in whole chunks.
-template <typename T, int kHeadSize>
-__device__ void stage(WarpAttention<T, kHeadSize, kRowTiles>& warp, std::byte* rows) {
+template <typename F, typename Shared>
+__device__ void stage(WarpAttention<F, Shared, kRowTiles>& warp, float value_scale,
+                      std::byte* rows) {
   warp.finish([&](int query, Softmax softmax, auto for_each_pair) {
-    const float normalizer = softmax.normalizer();
+    const float normalizer = softmax.normalizer() * value_scale;
     for_each_pair([&](int column, float x, float y) {
-      std::byte* chunk = rows + SharedHeads<kHeadSize>::offset_of(query, column / 8);
+      std::byte* chunk = rows + Shared::offset_of(query, column / 8);
       reinterpret_cast<std::uint32_t*>(chunk)[column % 8 / 2] =
-          pack<T>(x * normalizer, y * normalizer);
+          pack<typename F::Query>(x * normalizer, y * normalizer);
     });
   });
 }
 
-template <typename T, int kHeadSize>
+template <typename F>
 __global__ __launch_bounds__(kThreads,
                              kBlocksPerSm) void prefill(const __grid_constant__ Attention op) {
-  using Shared = SharedHeads<kHeadSize>;
+  using Shared = typename Layout<F>::Wide;
+  using Stored = typename Layout<F>::Stored;
   extern __shared__ __align__(128) std::byte memory[];
   const auto keys_in = [&](int step) {
-    return Shared::at(memory).from_row(kPrefillQueries + (step & 1) * kStageRows);
+    return Shared::at(memory).from_row(kPrefillQueries + (F::kFp8 ? 0 : step & 1) * kStageRows);
+  };
+  const auto copies_in = [&](int step) {
+    return F::kFp8 ? Stored::at(memory + Layout<F>::kSecondStage) : Stored{keys_in(step).address};
   };
 
   admit_next_kernel();
@@ -65,7 +124,7 @@ __global__ __launch_bounds__(kThreads,
   const int index = gridDim.x - 1 - blockIdx.x;
   const int kv_head = index % op.heads.kv_heads;
   const Tile tile = find_tile(op, index / op.heads.kv_heads);
-  const QueryGroup<kHeadSize> group(op, tile.segment, kv_head);
+  const QueryGroup<F::kHeadSize> group(op, tile.segment, kv_head);
   await_previous_kernel();
   if (tile.first_query >= group.size()) return;
 
@@ -73,13 +132,13 @@ __global__ __launch_bounds__(kThreads,
   const Range newest = group.keys_of(min(tile.first_query + kPrefillQueries, group.size()) - 1);
   const int first_key = oldest.begin / kStepKeys * kStepKeys;
   const int steps = ceil_div(newest.end - first_key, kStepKeys);
-  KvReader<kHeadSize, kKvBlockTokens, kKvBlockTokens> reader(op, tile.segment, kv_head,
-                                                             {oldest.begin, newest.end}, first_key);
+  KvReader<Stored, kKvBlockTokens, kKvBlockTokens> reader(op, tile.segment, kv_head,
+                                                          {oldest.begin, newest.end}, first_key);
   const auto load = [&](int step) {
     constexpr int kPieces = kStepKeys / kKvBlockTokens;
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      const Shared keys = keys_in(step).from_row(i * kKvBlockTokens);
+      const Stored keys = copies_in(step).from_row(i * kKvBlockTokens);
       reader.template load<kThreads>(step * kPieces + i, keys, keys.from_row(kStepKeys));
     }
     commit_copies();
@@ -89,9 +148,16 @@ __global__ __launch_bounds__(kThreads,
   std::byte* warp_memory = memory + warp_index() * kWarpQueries * Shared::kRowBytes;
   group.template load<kWarpQueries, kWarpSize>(op.queries, first_query, Shared::at(warp_memory));
   load(0);
-  WarpAttention<T, kHeadSize, kRowTiles> warp(Shared::at(warp_memory), op.scale);
+  WarpAttention<F, Shared, kRowTiles> warp(
+      Shared::at(warp_memory),
+      op.scale * cache_scale<F, typename F::Query>(op.cache.key_scales, kv_head));
   for (int step = 0; step < steps; ++step) {
     await_copies<0>();
+    if constexpr (F::kFp8) {
+      const WidenedShare<F> share(memory + Layout<F>::kSecondStage);
+      __syncthreads();
+      share.store(memory + Layout<F>::kFirstStage);
+    }
     __syncthreads();
     if (step + 1 < steps) load(step + 1);
     const int key = first_key + step * kStepKeys;
@@ -101,7 +167,7 @@ __global__ __launch_bounds__(kThreads,
   }
   await_copies<0>();  // Padding takes no step, so its queries may still be on their way.
   __syncwarp();
-  stage(warp, warp_memory);
+  stage(warp, cache_scale<F, typename F::Value>(op.cache.value_scales, kv_head), warp_memory);
   __syncwarp();
   group.template store<kWarpQueries>(warp_memory, first_query, op.out);
 }
@@ -111,11 +177,11 @@ __global__ __launch_bounds__(kThreads,
 void launch_prefill(const Attention& op, const Launcher& launcher) {
   const int decodes = op.batch.decode_count;
   const int tiles = prefill_tiles_before(op.batch.count - decodes, op.out.rows - decodes, op.heads);
-  with_head_type(op, [&]<typename T, int kHeadSize>() {
+  with_format(op, [&]<typename F>(F) {
     const Grid grid{.blocks = dim3(tiles * op.heads.kv_heads),
                     .threads = kThreads,
-                    .shared_bytes = kSharedRows * SharedHeads<kHeadSize>::kRowBytes};
-    launch("launching prefill attention", prefill<T, kHeadSize>, grid, launcher, op);
+                    .shared_bytes = Layout<F>::kBytes};
+    launch("launching prefill attention", prefill<F>, grid, launcher, op);
   });
 }
 

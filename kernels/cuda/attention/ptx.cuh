@@ -70,6 +70,22 @@ __device__ inline Fragment load_fragment_transposed(std::uint32_t address) {
   return f;
 }
 
+// A lane's word of each of two tiles of 8 rows by 16 bytes, whose rows the first 16 lanes name.
+template <bool kTransposed>
+__device__ uint2 load_words(std::uint32_t address) {
+  uint2 words;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(words.x), "=r"(words.y)
+                 : "r"(address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(words.x), "=r"(words.y)
+                 : "r"(address));
+  }
+  return words;
+}
+
 // sum (16 x 8) += a (16 x 16) * the left or right `half` of b. Lane l holds the columns 2 * (l % 4)
 // and the next, of row l / 4 in sum[0] and sum[1] and of row l / 4 + 8 in sum[2] and sum[3].
 template <typename T>

@@ -2,17 +2,22 @@
 #pragma once
 
 #include "weft/kernels/core/attention.h"
+#include "weft/kernels/cuda/attention/format.cuh"
 #include "weft/kernels/cuda/attention/ptx.cuh"
 
 namespace weft::cuda::attention {
 
-// Heads of 16-bit elements as rows in shared memory. A chunk's place in its row is XORed with the
-// row's low bits, so that the same chunk of eight rows covers all banks.
-template <int kHeadSize>
+// Heads of 16-bit or FP8 elements as rows in shared memory. A chunk's place in its row is XORed
+// with the row's low bits, so that the same chunk of eight rows covers all banks.
+template <int kHeadSize, int kElementBytes = 2>
 struct SharedHeads {
-  static constexpr int kHeadBytes = kHeadSize * 2;
+  // Fragments of FP8 are widened in the lane that loads them, which gets four neighbouring columns
+  // where an mma expects two and two. So of every 16 columns, the keys come in the order 0, 1, 4,
+  // 5, ..., 2, 3, 6, 7, ..., which the queries must follow, and the values even ones first.
+  static constexpr bool kInterleaved = kElementBytes == 1;
+  static constexpr int kHeadBytes = kHeadSize * kElementBytes;
   static constexpr int kChunks = kHeadBytes / kChunkBytes;
-  static constexpr int kRowBytes = round_up(kChunks, 8) * kChunkBytes;
+  static constexpr int kRowBytes = (kChunks == 4 ? 4 : round_up(kChunks, 8)) * kChunkBytes;
 
   std::uint32_t address;
 
@@ -20,7 +25,7 @@ struct SharedHeads {
     return {static_cast<std::uint32_t>(__cvta_generic_to_shared(memory))};
   }
   __device__ static int offset_of(int row, int chunk) {
-    return row * kRowBytes + (chunk ^ (row % 8)) * kChunkBytes;
+    return row * kRowBytes + (chunk ^ (row % 8 / (kChunks == 4 ? 2 : 1))) * kChunkBytes;
   }
 
   // `row` is a multiple of 8.
@@ -30,28 +35,43 @@ struct SharedHeads {
   __device__ Fragment query_fragment(int i, int j) const {
     return load_fragment(lane_address(i, j, lane_index() % 16, lane_index() / 16));
   }
+  template <typename T>
   __device__ Fragment key_fragment(int i, int j) const {
     const int lane = lane_index();
-    return load_fragment(lane_address(i, j, lane / 16 * 8 + lane % 8, lane / 8 % 2));
+    if constexpr (kInterleaved) {
+      const auto [upper, lower] = load_words<false>(lane_address(i, j, lane % 16, 0));
+      return {{widen_pair<T, 0, 1>(upper), widen_pair<T, 2, 3>(upper), widen_pair<T, 0, 1>(lower),
+               widen_pair<T, 2, 3>(lower)}};
+    } else {
+      return load_fragment(lane_address(i, j, lane / 16 * 8 + lane % 8, lane / 8 % 2));
+    }
   }
+  template <typename T>
   __device__ Fragment value_fragment(int i, int j) const {
-    return load_fragment_transposed(lane_address(i, j, lane_index() % 16, lane_index() / 16));
+    const int lane = lane_index();
+    if constexpr (kInterleaved) {
+      const auto [upper, lower] = load_words<true>(lane_address(i, j, lane % 16, 0));
+      return {{widen_pair<T, 0, 2>(upper), widen_pair<T, 0, 2>(lower), widen_pair<T, 1, 3>(upper),
+               widen_pair<T, 1, 3>(lower)}};
+    } else {
+      return load_fragment_transposed(lane_address(i, j, lane % 16, lane / 16));
+    }
   }
 
  private:
-  // Equals offset_of(16 * i + row, 2 * j + chunk), arranged so that unrolled callers need four
-  // registers and otherwise constants.
+  // Equals offset_of(16 * i + row, kElementBytes * j + chunk), arranged so that unrolled callers
+  // need a few registers and otherwise constants.
   __device__ std::uint32_t lane_address(int i, int j, int row, int chunk) const {
-    return address + (offset_of(row, chunk) ^ (j % 4 * 2 * kChunkBytes)) +
-           (i * 16 * kRowBytes + j / 4 * 8 * kChunkBytes);
+    const int first = kElementBytes * j;
+    return address + (offset_of(row, chunk) ^ (first % 8 * kChunkBytes)) +
+           (i * 16 * kRowBytes + first / 8 * 8 * kChunkBytes);
   }
 };
 
 // One thread's part in moving rows of heads, among kThreads consecutive threads: the same chunk of
 // every few rows.
-template <int kHeadSize, int kThreads>
+template <typename Shared, int kThreads>
 struct ChunkShare {
-  using Shared = SharedHeads<kHeadSize>;
   static constexpr int kThreadsPerRow = Shared::kRowBytes / kChunkBytes;
   static constexpr int kRowsPerPass = kThreads / kThreadsPerRow;
 
@@ -100,7 +120,7 @@ class QueryGroup {
   // Starts copying kRows queries, with zeros past the group's end.
   template <int kRows, int kThreads>
   __device__ void load(const Matrix& queries, int first, Shared to) const {
-    const ChunkShare<kHeadSize, kThreads> share;
+    const ChunkShare<Shared, kThreads> share;
     share.template for_each<kRows, kUnroll>([&](int rows, int offset) {
       const int query = first + share.first_row + rows;
       copy_chunk_async(to.address + offset, head_in(queries, min(query, size() - 1)) + share.byte(),
@@ -108,10 +128,26 @@ class QueryGroup {
     });
   }
 
+  // The same in the order of interleaved keys, and at once.
+  template <int kRows, int kThreads>
+  __device__ void load_interleaved(const Matrix& queries, int first, std::byte* to) const {
+    constexpr int kRuns = kHeadSize / 16;
+    for (int i = threadIdx.x; i < kRows * kRuns; i += kThreads) {
+      const int row = i / kRuns;
+      const int chunk = i % kRuns * 2;
+      const auto* from =
+          reinterpret_cast<const uint4*>(head_in(queries, min(first + row, size() - 1)));
+      const uint4 a = first + row < size() ? from[chunk] : uint4{};
+      const uint4 b = first + row < size() ? from[chunk + 1] : uint4{};
+      *reinterpret_cast<uint4*>(to + Shared::offset_of(row, chunk)) = {a.x, a.z, b.x, b.z};
+      *reinterpret_cast<uint4*>(to + Shared::offset_of(row, chunk + 1)) = {a.y, a.w, b.y, b.w};
+    }
+  }
+
   // Writes out those of a warp's kRows results that belong to the group.
   template <int kRows>
   __device__ void store(const std::byte* shared, int first, const Matrix& out) const {
-    const ChunkShare<kHeadSize, kWarpSize> share;
+    const ChunkShare<Shared, kWarpSize> share;
     share.template for_each<kRows, kUnroll>([&](int rows, int offset) {
       const int query = first + share.first_row + rows;
       if (query >= size()) return;
@@ -134,13 +170,11 @@ class QueryGroup {
 // Reads one KV head of a sequence in pieces of kKeys keys that start at `first_key` and lie
 // kStride keys apart. Keys outside `keys` arrive as zeros: a mask cannot undo a stale NaN in V.
 // All lanes of a warp call each method together.
-template <int kHeadSize, int kKeys, int kStride>
+template <typename Shared, int kKeys, int kStride>
 class KvReader {
   static_assert(kKvBlockTokens % kKeys == 0, "a piece lies within one cache block");
 
  public:
-  using Shared = SharedHeads<kHeadSize>;
-
   __device__ KvReader(const Attention& op, const Segment& segment, int kv_head, Range keys,
                       int first_key)
       : op_(op),
@@ -156,7 +190,7 @@ class KvReader {
   __device__ void load(int piece, Shared keys, Shared values) {
     if (piece % kWarpSize == 0 && piece > 0) look_up(piece);
     const int first = key_of(piece);
-    const ChunkShare<kHeadSize, kThreads> share;
+    const ChunkShare<Shared, kThreads> share;
     const std::int64_t block = __shfl_sync(kAllLanes, lane_block_, piece % kWarpSize);
     const int slot = static_cast<unsigned>(first) % kKvBlockTokens + share.first_row;
     const std::int64_t head = (block * op_.heads.kv_heads + kv_head_) * kKvBlockTokens + slot;

@@ -21,13 +21,15 @@ struct alignas(8) Softmax {
 };
 
 // For 16 * kRowTiles queries. A lane holds a quarter of the columns of 2 * kRowTiles of them, its
-// "slots": the queries lane / 4 + 8 * slot.
-template <typename T, int kHeadSize, int kRowTiles>
+// "slots": the queries lane / 4 + 8 * slot. Keys and values lie in `Shared`.
+template <typename F, typename Shared, int kRowTiles>
 class WarpAttention {
- public:
-  using Shared = SharedHeads<kHeadSize>;
+  static constexpr int kHeadSize = F::kHeadSize;
+  using Query = typename F::Query;
+  using Value = typename F::Value;
 
-  __device__ WarpAttention(Shared queries, float scale)
+ public:
+  __device__ WarpAttention(SharedHeads<kHeadSize> queries, float scale)
       : queries_(queries), scale_(scale * std::numbers::log2e_v<float>) {}
 
   // Folds in kKeys keys from position `first_key` on. If `masked`, each query sees only the range
@@ -50,10 +52,7 @@ class WarpAttention {
       Softmax softmax = softmaxes_[slot];
       softmax.sum += __shfl_xor_sync(kAllLanes, softmax.sum, 1);
       softmax.sum += __shfl_xor_sync(kAllLanes, softmax.sum, 2);
-      visit(query_of(slot), softmax, [&](auto take) {
-        for_each_pair(out_, slot,
-                      [&](int column, float x, float y) { take(first_column() + column, x, y); });
-      });
+      visit(query_of(slot), softmax, [&](auto take) { for_each_output(slot, take); });
     }
   }
 
@@ -81,8 +80,23 @@ class WarpAttention {
     }
   }
 
+  template <typename Take>
+  __device__ void for_each_output(int slot, Take take) {
+    if constexpr (Shared::kInterleaved) {
+#pragma unroll
+      for (int n = 0; n < kHeadSize / 8; ++n) {
+        const auto* even_and_odd = &out_.tiles[slot / 2][n / 2 * 2];
+        const int i = slot % 2 * 2 + n % 2;
+        take(n / 2 * 16 + 2 * (first_column() + n % 2), even_and_odd[0][i], even_and_odd[1][i]);
+      }
+    } else {
+      for_each_pair(out_, slot,
+                    [&](int column, float x, float y) { take(first_column() + column, x, y); });
+    }
+  }
+
   // Adds a * b to the columns from 16 * n on.
-  template <int kColumns>
+  template <typename T, int kColumns>
   __device__ static void accumulate(const Fragment (&a)[kRowTiles], const Fragment& b, int n,
                                     Sums<kColumns>& sums) {
 #pragma unroll
@@ -100,7 +114,9 @@ class WarpAttention {
 #pragma unroll
       for (int m = 0; m < kRowTiles; ++m) queries[m] = queries_.query_fragment(m, k);
 #pragma unroll
-      for (int n = 0; n < kKeys / 16; ++n) accumulate(queries, keys.key_fragment(n, k), n, scores);
+      for (int n = 0; n < kKeys / 16; ++n) {
+        accumulate<Query>(queries, keys.template key_fragment<Query>(n, k), n, scores);
+      }
     }
   }
 
@@ -164,7 +180,7 @@ class WarpAttention {
       }
 #pragma unroll
       for (int n = 0; n < kHeadSize / 16; ++n) {
-        accumulate(weights, values.value_fragment(k, n), n, out_);
+        accumulate<Value>(weights, values.template value_fragment<Value>(k, n), n, out_);
       }
     }
   }
@@ -173,10 +189,10 @@ class WarpAttention {
     const float x = fast_exp2(fmaf(pair[0], scale_, -softmax.reference));
     const float y = fast_exp2(fmaf(pair[1], scale_, -softmax.reference));
     softmax.sum += x + y;
-    return pack<T>(x, y);
+    return pack<Value>(x, y);
   }
 
-  Shared queries_;
+  SharedHeads<kHeadSize> queries_;
   float scale_;
   Softmax softmaxes_[kSlots];  // The sums cover this lane's columns only.
   Sums<kHeadSize> out_ = {};

@@ -2,6 +2,7 @@
 #include <fstream>
 
 #include "peer_test.h"
+#include "weft/tests/support/capability.h"
 
 namespace weft::test {
 namespace {
@@ -54,8 +55,8 @@ TEST_F(PeerFailures, AMissingRankIsNamedOnEveryRankAndNothingWaitsAgain) {
     Team team = connected({.size = 3, .patience = kShortPatience});
     std::vector<AddNorm> ops(team.size());
     for (AddNorm& op : ops) {
-      // On a GPU, a cluster of blocks.
-      const Matrix rows = normal_matrix(DType::kBF16, 3, 18432);
+      // On Hopper, a cluster of blocks.
+      const Matrix rows = normal_matrix(DType::kBF16, 3, lacks_clusters() ? 16384 : 18432);
       op = {.branch = rows,
             .residual = rows,
             .outputs = {{{{}, poisoned_rows(DType::kI8, rows.rows, rows.cols)}}},

@@ -1,6 +1,7 @@
 // What the peer all-reduce computes.
 #include "peer_test.h"
 #include "weft/engine/backend/mapped_peers.h"
+#include "weft/tests/support/capability.h"
 
 namespace weft::test {
 namespace {
@@ -44,6 +45,7 @@ TEST_F(PeerSums, TheFusedFormTakesWideRows) {
   for (const int ranks : {2, 5}) {
     Team team = team_of(ranks);
     for (const int cols : {8208, 16384, 18432, 40000}) {
+      if (cols > 16384 && lacks_clusters()) continue;
       for (const Shots shots : {Shots::kOne, Shots::kTwo}) {
         expect_fused_sum(team, {DType::kBF16, 3, cols, shots, coin(), coin()});
       }

@@ -21,13 +21,16 @@ ModelSpec spec_with(int window) {
 TEST(AttentionCost, GrowsWithTheKeysAndIsDearerInDecoding) {
   const std::vector<Segment> step{{.first_row = 0, .rows = 1, .context = 8000},
                                   {.first_row = 1, .rows = 4000, .context = 8000}};
-  const std::vector<float> costs = AttentionCost(spec_with(0), DType::kI8).of_rows(step);
+  const AttentionCost cost(spec_with(0), DType::kI8);
+  const std::vector<float> costs = cost.of_rows(step, DType::kBF16);
   ASSERT_EQ(costs.size(), 4001);
   EXPECT_NEAR(costs[0], 1 + 8000 * 1.365 / 1222, 0.01);
   EXPECT_NEAR(costs[1], 1 + 4001 * 0.0874 / 1222, 0.001);
   EXPECT_NEAR(costs[4000], 1 + 8000 * 0.0874 / 1222, 0.001);
+  EXPECT_NEAR(cost.of_rows(step, DType::kF8)[0], 1 + 8000 * 1.365 / 2 / 1222, 0.01);
 
-  const std::vector<float> windowed = AttentionCost(spec_with(1000), DType::kI8).of_rows(step);
+  const std::vector<float> windowed =
+      AttentionCost(spec_with(1000), DType::kI8).of_rows(step, DType::kBF16);
   EXPECT_NEAR(windowed[4000], 1 + 1000 * 0.0874 / 1222, 0.001);
 }
 
