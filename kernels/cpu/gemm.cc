@@ -35,7 +35,7 @@ void finish_row(const Gemm& op, int row, Range cols, const std::int32_t* sums) {
   finish_row(op, row, cols, values);
 }
 
-template <typename Stored>
+template <typename Stored, bool kGrouped = false>
 class Product {
   using Math = Arithmetic<Stored>;
   using Sum = typename Math::Sum;
@@ -93,10 +93,10 @@ class Product {
 #pragma GCC unroll 24
     for (Sums& sum : sums) sum = hn::Zero(typename Math::SumTag());
 
-    if (!std::is_same_v<Stored, Float8> || !op_.x.has_groups()) {
-      tile.add({0, depth_}, sums);
-    } else if constexpr (std::is_same_v<Stored, Float8>) {
+    if constexpr (kGrouped) {
       add_scaled_groups(tile, row, col, sums);
+    } else {
+      tile.add({0, depth_}, sums);
     }
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kTileCols; ++i) {
@@ -139,6 +139,7 @@ void gemm(const Gemm& op, ThreadPool& pool) {
     case DType::kI8:
       return Product<std::int8_t>(op).run(pool);
     case DType::kF8:
+      if (op.x.has_groups()) return Product<Float8, true>(op).run(pool);
       return Product<Float8>(op).run(pool);
     case DType::kI32:
       break;
