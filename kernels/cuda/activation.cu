@@ -18,23 +18,29 @@ __device__ Floats activated(Activation function, const Floats& floats) {
       floats);
 }
 
-template <typename Input, typename Half, int kPackets>
+template <typename Half, int kPackets, Forms kForms>
 __global__ __launch_bounds__(kMaxBlockThreads) void activate(const Activate op) {
   admit_next_kernel();
-  RowShare<Half, kPackets> share(op.x.cols);
+  RowShare<Half, kPackets, kForms> share(op.x.cols);
   const int row = RowTeam::row();
   await_previous_kernel();
 
-  const auto x = share.template load<Input>(op.x, row);
-  const auto up = share.template load<Input>(op.up, row);
-  const float x_factor = factor_of(op.x_scale, row);
-  const float up_factor = factor_of(op.up_scale, row);
-  std::array<Floats, kPackets> y;
-  share.each([&](int i) {
-    y[i] = activated(op.function, widen<Input>(x[i], x_factor));
-    if (op.up.data != nullptr) y[i] = y[i] * widen<Input>(up[i], up_factor);
+  const auto result = share.with_elements(op.x, [&]<typename Element>(Element) {
+    const auto x = share.template load<Element>(op.x, row);
+    // The registers do not hold both operands at once if they are sums.
+    constexpr bool kUpLater = std::is_same_v<Element, std::int32_t>;
+    auto up = share.template load<Element>(kUpLater ? Matrix{} : op.up, row);
+    const float x_factor = share.factor_of(op.x_scale, row);
+    const float up_factor = share.factor_of(op.up_scale, row);
+    std::array<Floats, kPackets> y;
+    share.each([&](int i) {
+      if (kUpLater) share.template load_into<Element>(up[i], op.up, row, i);
+      y[i] = activated(op.function, share.scaled(widen<Element>(x[i]), x_factor));
+      if (op.up.data != nullptr) y[i] = y[i] * share.scaled(widen<Element>(up[i]), up_factor);
+    });
+    return y;
   });
-  share.store(y, op.out, row);
+  share.store(result, op.out, row);
 }
 
 // The dtype of the floats that it reads or writes. Any will do if there are none.
@@ -48,14 +54,16 @@ DType float_dtype(const Activate& op) {
 void run(const Activate& op, Launcher& launcher) {
   if (op.x.rows == 0) return;
   const Checker checker("Activate");
-  with_input_types(checker, op.x, float_dtype(op), [&]<typename Input, typename Half>(Input, Half) {
+  const bool common =
+      is_common(op.x, op.x_scale) && is_common(op.up, op.up_scale) && is_common(op.out);
+  with_forms(checker, float_dtype(op), common, [&]<typename Half, Forms kForms>() {
     checker.aligned("x", op.x);
     check_packets(checker, "up", op.up);
     checker.aligned("out", op.out.values);
     const RowLayout layout = activate_layout(checker, op.x.rows, op.x.cols, launcher.limits());
     const auto kernel = layout.packets == kActivateFewRowsPackets
-                            ? activate<Input, Half, kActivateFewRowsPackets>
-                            : activate<Input, Half, kActivateManyRowsPackets>;
+                            ? activate<Half, kActivateFewRowsPackets, kForms>
+                            : activate<Half, kActivateManyRowsPackets, kForms>;
     launch("launching Activate", kernel, grid_of(layout, op.x.rows), launcher, op);
   });
 }

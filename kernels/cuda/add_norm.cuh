@@ -39,14 +39,18 @@ __device__ void prefetch_constants(const Share& share, const AddNorm& op) {
 }
 
 // `weight` is the first output's, which a kernel can load before its input is ready.
-template <typename Input, typename Share>
+template <typename Share>
 __device__ void add_norm_row(Share& share, const AddNorm& op, int row,
                              typename Share::Packed weight) {
-  const auto branch = share.template load<Input>(op.branch, row);
-  const auto residual = share.load(op.residual_in, row);
-  const float factor = factor_of(op.branch_scale, row);
-  typename Share::Values values;
-  share.each([&](int i) { values[i] = widen<Input>(branch[i], factor); });
+  typename Share::Packed residual;
+  auto values = share.with_elements(op.branch, [&]<typename Element>(Element) {
+    const auto branch = share.template load<Element>(op.branch, row);
+    residual = share.load(op.residual_in, row);
+    const float factor = share.factor_of(op.branch_scale, row);
+    typename Share::Values scaled;
+    share.each([&](int i) { scaled[i] = share.scaled(widen<Element>(branch[i]), factor); });
+    return scaled;
+  });
   if (op.bias.data != nullptr) add<Share>(values, share.load(op.bias, 0));
   if (op.branch_norm.kind != NormKind::kNone) {
     normalize(share, op.branch_norm, share.load(op.branch_norm.weight, 0), values);
@@ -65,6 +69,12 @@ __device__ void add_norm_row(Share& share, const AddNorm& op, int row,
     if (i == 0 && op.normalized_residual) share.store(share.pack(values), op.residual, row);
     share.store(values, output.rows, row);
   }
+}
+
+inline bool is_common(const AddNorm& op) {
+  bool common = is_common(op.branch, op.branch_scale);
+  for (int i = 0; i < op.output_count; ++i) common = common && is_common(op.outputs[i].rows);
+  return common;
 }
 
 // The kernel fetches what a norm points to before it looks at the kind.

@@ -63,16 +63,6 @@ __device__ Floats widen(PacketOf<Element> packet) {
   return floats;
 }
 
-__device__ inline float factor_of(const InputScale& scale, int row) {
-  return scale.per_row != nullptr ? scale.per_row[row] * scale.global : scale.global;
-}
-
-// The product is never fused with a later sum, so that every kernel gets the same bits.
-template <typename Element>
-__device__ Floats widen(PacketOf<Element> packet, float factor) {
-  return map([=](float x) { return __fmul_rn(x, factor); }, widen<Element>(packet));
-}
-
 template <typename Half>
 __device__ Packet narrow(const Floats& floats) {
   Packet packet;
@@ -92,14 +82,6 @@ __device__ Packet narrow(const Floats& floats) {
 template <typename Element, typename Unit = Packet>
 __device__ Unit* row_of(const Matrix& matrix, int row) {
   return reinterpret_cast<Unit*>(static_cast<Element*>(matrix.data) + row * matrix.stride);
-}
-
-// Calls body(Input{}, Half{}), where Half is `dtype` and `input` holds either that or int32.
-template <typename Body>
-void with_input_types(const Checker& checker, const Matrix& input, DType dtype, Body body) {
-  with_half_type(checker, dtype, [&](auto half) {
-    input.dtype == DType::kI32 ? body(std::int32_t{}, half) : body(half, half);
-  });
 }
 
 // Checker::aligned, for an operand that may be absent.

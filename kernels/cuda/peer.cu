@@ -193,18 +193,16 @@ __global__ __launch_bounds__(kRoomyThreads, 1) void peer_sum(const __grid_consta
 }
 
 // op.branch is the sums area.
-template <typename Half, int kMaxThreads>
+template <typename Half, int kMaxThreads, Forms kForms>
 __global__ __launch_bounds__(kMaxThreads,
                              1) void peer_add_norm(const __grid_constant__ Job job,
                                                    const __grid_constant__ Matrix in,
                                                    const __grid_constant__ AddNorm op) {
-  RowShare<Half, kNormPackets> share(in.cols);
+  RowShare<Half, kNormPackets, kForms> share(in.cols);
   if (Tiling::team() == 0) prefetch_constants(share, op);
   run_job<Half, ranks_at_once(kMaxThreads)>(
       job, [&](int row, int column, int /*place*/) { return row_of<Half>(in, row)[column]; },
-      [&](int row) {
-        add_norm_row<Half>(share, op, row, share.load(op.outputs[0].norm.weight, 0));
-      });
+      [&](int row) { add_norm_row(share, op, row, share.load(op.outputs[0].norm.weight, 0)); });
 }
 
 Job job_of(const PeerExchange& exchange, const Tiling& tiling, const Matrix& in,
@@ -262,12 +260,20 @@ void load(Kernels... kernels) {
   (ensure(cudaFuncGetAttributes(&unused, kernels), "loading the peer all-reduce"), ...);
 }
 
+template <typename Half>
+void load_for() {
+  using enum Forms;
+  load(peer_sum<Half>, peer_add_norm<Half, kRoomyThreads, kCommon>,
+       peer_add_norm<Half, kRoomyThreads, kAll>, peer_add_norm<Half, kMaxBlockThreads, kCommon>,
+       peer_add_norm<Half, kMaxBlockThreads, kAll>);
+}
+
 }  // namespace
 
 void load_peer_kernels() {
-  load(peer_sum<float>, peer_sum<__half>, peer_sum<__nv_bfloat16>,
-       peer_add_norm<__half, kRoomyThreads>, peer_add_norm<__half, kMaxBlockThreads>,
-       peer_add_norm<__nv_bfloat16, kRoomyThreads>, peer_add_norm<__nv_bfloat16, kMaxBlockThreads>);
+  load(peer_sum<float>);
+  load_for<__half>();
+  load_for<__nv_bfloat16>();
 }
 
 void reduce_among_peers(const Matrix& in, const Matrix& out, const PeerExchange& exchange,
@@ -279,7 +285,7 @@ void reduce_among_peers(const Matrix& in, const Matrix& out, const PeerExchange&
 
 void reduce_among_peers(const AddNorm& op, const PeerExchange& exchange, const PeerLaunch& launch) {
   const Matrix& in = op.branch;
-  with_half_type(kChecker, in.dtype, [&]<typename Half>(Half) {
+  with_forms(kChecker, in.dtype, is_common(op), [&]<typename Half, Forms kForms>() {
     AddNorm on_sums = checked(kChecker, op);
     on_sums.branch = Matrix::dense(exchange.sums, in.dtype, in.rows, in.cols);
     bool in_place = op.residual.data == in.data;
@@ -288,8 +294,8 @@ void reduce_among_peers(const AddNorm& op, const PeerExchange& exchange, const P
     const int row_packets = in.cols / kPacketSize;
     const Tiling tiling{in.rows, row_packets, in.rows * row_packets};
     const RowLayout layout = norm_layout(kChecker, in.cols, launch.limits);
-    launch_job(layout.threads <= kRoomyThreads ? peer_add_norm<Half, kRoomyThreads>
-                                               : peer_add_norm<Half, kMaxBlockThreads>,
+    launch_job(layout.threads <= kRoomyThreads ? peer_add_norm<Half, kRoomyThreads, kForms>
+                                               : peer_add_norm<Half, kMaxBlockThreads, kForms>,
                layout, launch, job_of(exchange, tiling, in, in.stride / kPacketSize, in_place), in,
                on_sums);
   });

@@ -10,8 +10,32 @@
 
 namespace weft::cuda {
 
+// Each kernel is compiled for the common forms, and again for all. On an H100, the code for the
+// others costs the common ones up to 8%.
+enum class Forms : std::uint8_t {
+  kCommon,  // Unscaled floats in. Floats, or 8 bits with a dynamic scale per row, out.
+  kAll,
+};
+
+inline bool is_common(const Matrix& input, const InputScale& scale) {
+  return input.dtype != DType::kI32 && scale.per_row == nullptr && scale.global == 1;
+}
+
+inline bool is_common(const Rows& output) {
+  return !output.quantized() || output.scaling.kind == Scaling::Kind::kPerRow;
+}
+
+// Calls body<Half, kForms>().
+template <typename Body>
+void with_forms(const Checker& checker, DType dtype, bool common, Body body) {
+  with_half_type(checker, dtype, [&]<typename Half>(Half) {
+    common ? body.template operator()<Half, Forms::kCommon>()
+           : body.template operator()<Half, Forms::kAll>();
+  });
+}
+
 // Packets past the end of the row read as zeros and are not written.
-template <typename Half, int kPackets>
+template <typename Half, int kPackets, Forms kForms>
 class RowShare {
  public:
   using Packed = std::array<Packet, kPackets>;
@@ -25,12 +49,33 @@ class RowShare {
   // An absent matrix reads as zeros.
   template <typename Element = Half>
   __device__ auto load(const Matrix& from, int row) const {
-    const auto* packets = row_of<Element, PacketOf<Element>>(from, row);
     std::array<PacketOf<Element>, kPackets> packed{};
-    each([&](int i) {
-      if (from.data != nullptr && holds(i)) packed[i] = packets[index(i)];
-    });
+    each([&](int i) { load_into<Element>(packed[i], from, row, i); });
     return packed;
+  }
+
+  template <typename Element>
+  __device__ void load_into(PacketOf<Element>& packet, const Matrix& from, int row, int i) const {
+    const auto* packets = row_of<Element, PacketOf<Element>>(from, row);
+    if (from.data != nullptr && holds(i)) packet = packets[index(i)];
+  }
+
+  // Returns f(Element{}), for the elements that an input has.
+  template <typename F>
+  __device__ static Values with_elements(const Matrix& input, F f) {
+    if constexpr (kAll) {
+      if (input.dtype == DType::kI32) return f(std::int32_t{});
+    }
+    return f(Half{});
+  }
+
+  __device__ static float factor_of(const InputScale& scale, int row) {
+    return kAll && scale.per_row != nullptr ? scale.per_row[row] * scale.global : scale.global;
+  }
+
+  // The product is never fused with a later sum, so that every kernel gets the same bits.
+  __device__ static Floats scaled(const Floats& floats, float factor) {
+    return map([=](float x) { return kAll ? __fmul_rn(x, factor) : x; }, floats);
   }
 
   // Brings a vector into the L2 cache.
@@ -49,16 +94,15 @@ class RowShare {
 
   // Quantizes if the rows are int8 or FP8.
   __device__ void store(const Values& values, const Rows& to, int row) {
-    const DType dtype = to.values.dtype;
-    if (is_float(dtype)) return store(pack(values), to.values, row);
-    switch (to.scaling.kind) {
-      case Scaling::Kind::kPerRow:
-        return store_symmetric(values, to, row);
-      case Scaling::Kind::kPerGroup:
-        return store_groups(values, to, row);
-      default:
-        return store_saturated(values, to, row);
-    }
+    if (!to.quantized()) return store(pack(values), to.values, row);
+    if (kAll && to.has_groups()) return store_groups(values, to, row);
+    const Quantizer quantizer = row_quantizer(values, to);
+    each([&](int i) {
+      if (holds(i)) write(quantizer(kAll ? quantizer.saturated(values[i]) : values[i]), to, row, i);
+    });
+    if (RowTeam::thread() != 0) return;
+    to.scales[row] = quantizer.scale();
+    if (kAll && to.zeros != nullptr) to.zeros[row] = quantizer.zero();
   }
 
   // Folds the elements of each thread with `f`, from 0, and combines the results of the whole row.
@@ -90,6 +134,8 @@ class RowShare {
   }
 
  private:
+  static constexpr bool kAll = kForms == Forms::kAll;
+
   struct Widest {
     __device__ float operator()(float peak, float value) const { return fmaxf(peak, fabsf(value)); }
   };
@@ -98,12 +144,16 @@ class RowShare {
     row_of<std::byte, uint2>(to.values, row)[index(i)] = bytes;
   }
 
-  __device__ void store_symmetric(const Values& values, const Rows& to, int row) {
-    const auto quantizer = Quantizer::symmetric(to.values.dtype, reduce(values, Widest(), Max()));
-    each([&](int i) {
-      if (holds(i)) write(quantizer(values[i]), to, row, i);
-    });
-    if (RowTeam::thread() == 0) to.scales[row] = quantizer.scale();
+  __device__ Quantizer row_quantizer(const Values& values, const Rows& to) {
+    if (kAll && to.scaling.kind == Scaling::Kind::kFixed) {
+      return {to.values.dtype, to.scaling.scale, to.scaling.zero};
+    }
+    if (kAll && to.scaling.kind == Scaling::Kind::kAsymmetric) {
+      const auto deepest = [](float depth, float value) { return fmaxf(depth, -value); };
+      const float low = -reduce(values, deepest, Max());
+      return Quantizer::asymmetric(low, reduce(values, Max(), Max()));
+    }
+    return Quantizer::symmetric(to.values.dtype, reduce(values, Widest(), Max()));
   }
 
   // A team is whole warps, so a group lies in an aligned run of one warp's lanes.
@@ -117,25 +167,6 @@ class RowShare {
       write(quantizer(values[i]), to, row, i);
       if (index(i) % kLanes == 0) scales[index(i) / kLanes] = quantizer.scale();
     });
-  }
-
-  __device__ Quantizer asymmetric_quantizer(const Values& values) {
-    const auto deepest = [](float depth, float value) { return fmaxf(depth, -value); };
-    const float low = -reduce(values, deepest, Max());
-    return Quantizer::asymmetric(low, reduce(values, Max(), Max()));
-  }
-
-  // An asymmetric row can pass its range too, since its zero point is rounded.
-  __device__ void store_saturated(const Values& values, const Rows& to, int row) {
-    const Quantizer quantizer = to.scaling.kind == Scaling::Kind::kFixed
-                                    ? Quantizer(to.values.dtype, to.scaling.scale, to.scaling.zero)
-                                    : asymmetric_quantizer(values);
-    each([&](int i) {
-      if (holds(i)) write(quantizer(quantizer.saturated(values[i])), to, row, i);
-    });
-    if (RowTeam::thread() != 0) return;
-    to.scales[row] = quantizer.scale();
-    if (to.zeros != nullptr) to.zeros[row] = quantizer.zero();
   }
 
   __device__ static int index(int i) { return i * RowTeam::threads() + RowTeam::thread(); }
