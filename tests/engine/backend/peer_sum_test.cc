@@ -63,6 +63,27 @@ TEST_F(PeerSums, InputsLargerThanTheAreasGoInPieces) {
   expect_fused_sum(team, {DType::kBF16, kRows, kCols, Shots::kTwo, false, true});
 }
 
+TEST_F(PeerSums, EachPieceHasItsOwnRowsScalesAndZeroPoints) {
+  constexpr int kCols = 4112;
+  constexpr int kRows = MappedPeers::kAreaBytes / (2 * kCols) + 2;
+  Team team = team_of(1);
+  const AddNorm op{.branch = normal_matrix(DType::kBF16, kRows, kCols),
+                   .branch_scale = random_scale(kRows, 1),
+                   .residual = poisoned_matrix(DType::kBF16, kRows, kCols),
+                   .outputs = {{{{}, poisoned_rows(kFp8Groups, kRows, kCols)},
+                                {{}, poisoned_rows(kAsymmetric, kRows, kCols)}}},
+                   .output_count = 2};
+  const Range last{kRows - 4, kRows};
+  const std::vector<double> expected =
+      scaled(op.branch.slice_rows(last), {op.branch_scale.per_row + last.begin});
+  team.run(
+      [&](int /*rank*/, PeerGroup& group, Stream& on) { group.all_reduce(op, Shots::kOne, on); });
+  expect_rows({op.residual.slice_rows(last)}, expected);
+  for (const AddNorm::Output& output : op.outputs) {
+    expect_rows(output.rows.slice(last), read(op.residual.slice_rows(last)));
+  }
+}
+
 TEST_F(PeerSums, AGraphReducesAnewAtEachReplay) {
   constexpr int kRanks = 3;
   Team team = team_of(kRanks);
@@ -104,6 +125,12 @@ TEST_F(PeerSums, BadOperandsAreRefusedByName) {
               HasSubstr("partly outside"));
   EXPECT_THAT(error_of([&] { group.all_reduce({.branch = rows}, Shots::kAuto, stream()); }),
               HasSubstr("residual is"));
+  const AddNorm raw{.branch = random_sums(4, 128),
+                    .residual = rows,
+                    .outputs = {{{.norm = {}, .rows = {rows}}}},
+                    .output_count = 1};
+  EXPECT_THAT(error_of([&] { group.all_reduce(raw, Shots::kAuto, stream()); }),
+              HasSubstr("branch is int32"));
 }
 
 }  // namespace

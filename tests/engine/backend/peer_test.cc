@@ -116,13 +116,16 @@ AddNorm PeerTest::random_recipe(const Case& c) {
     const NormKind kind = one_of({NormKind::kNone, NormKind::kRms, NormKind::kLayer});
     return random_norm(kind, c.dtype, c.cols);
   };
-  AddNorm op{.bias = coin() ? normal_matrix(c.dtype, 1, c.cols) : Matrix{},
+  AddNorm op{.branch_scale = coin() ? random_scale(c.rows, 0.7F) : InputScale{},
+             .bias = coin() ? normal_matrix(c.dtype, 1, c.cols) : Matrix{},
              .branch_norm = any_norm(),
              .residual_in = coin() ? normal_matrix(c.dtype, c.rows, c.cols, 1, kPadding) : Matrix{},
              .normalized_residual = coin(),
              .output_count = one_of({1, 2})};
   for (AddNorm::Output& output : op.outputs) {
-    output = {any_norm(), {{.dtype = one_of({c.dtype, DType::kI8, DType::kF8})}}};
+    const std::vector<RowFormat> formats = formats_with(c.dtype);
+    const RowFormat format = formats[random()() % formats.size()];
+    output = {any_norm(), {.values = {.dtype = format.dtype}, .scaling = format.scaling}};
   }
   return op;
 }
@@ -131,7 +134,7 @@ AddNorm PeerTest::completed(AddNorm recipe, const Matrix& branch) {
   recipe.branch = branch;
   recipe.residual = poisoned_matrix(branch.dtype, branch.rows, branch.cols, kPadding);
   for (AddNorm::Output& output : recipe.outputs) {
-    output.rows = poisoned_rows(output.rows.values.dtype, branch.rows, branch.cols, kPadding);
+    output.rows = poisoned_rows(output.rows.format(), branch.rows, branch.cols, kPadding);
   }
   return recipe;
 }
