@@ -79,12 +79,16 @@ void run_status(const Client& client, const StatusOptions& options, std::ostream
     return;
   }
   const v1::ModelStatus& model = status.model();
+  std::string quantization = model.quantization();
+  for (int i = 0; const std::string& scheme : model.quantization_schemes()) {
+    quantization += (i++ == 0 ? ": " : "; ") + scheme;
+  }
   TextTable table = {
       {"server",
        fmt::format("weft {}, {}", status.version(), status.ready() ? "ready" : "not ready")},
       {"model", fmt::format("{} ({})", model.name(), model.family())},
       {"dtype", model.dtype()},
-      {"quantization", model.quantization()},
+      {"quantization", quantization},
       {"KV dtype", model.kv_cache_dtype()},
       {"vocabulary", fmt::format("{} tokens", model.vocab_size())},
       {"max length", fmt::format("{} tokens", model.max_model_len())},

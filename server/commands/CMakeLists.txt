@@ -8,6 +8,7 @@ weft_library(commands
     local_ranks.cc
     model_length.cc
     overlap_report.cc
+    quantization_flag.cc
     serve.cc
     token_count.cc
     tuning.cc

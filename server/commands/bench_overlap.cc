@@ -11,6 +11,7 @@
 
 #include "weft/server/commands/local_ranks.h"
 #include "weft/server/commands/overlap_report.h"
+#include "weft/server/commands/quantization_flag.h"
 #include "weft/server/commands/tuning.h"
 
 namespace weft {
@@ -156,8 +157,8 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
     ranks.launch();
     const LoadReport loaded = group.load(plan.executor, server.kv_budget, modelled);
     report.device = group.describe().front().device_name;
-    report.format =
-        fmt::format("{}, quantization {}", loaded.dtype, name_of(plan.executor.quantization));
+    report.format = fmt::format("{}, quantization {}", loaded.dtype,
+                                running_quantization(plan.executor.quantization, plan.model));
     spdlog::info("the link is {}", report.link);
     const Tactics tactics = measure_tactics(plan.executor, loaded.hardware, group).tactics;
     for (const int tokens : options.tokens) {

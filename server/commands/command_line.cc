@@ -7,6 +7,7 @@
 #include "weft/kernels/core/sampling.h"
 #include "weft/server/commands/flag_sources.h"
 #include "weft/server/commands/flags.h"
+#include "weft/server/commands/quantization_flag.h"
 #include "weft/server/common/version.h"
 
 namespace weft {
@@ -73,9 +74,10 @@ void add_model_flags(const Flags& add, ServeOptions& options) {
               {"float32", kF32},
               {"float", kF32}},
              "Of weights and activations; float32 is for the CPU");
-  add.choice("-q,--quantization", executor.quantization,
-             {{"auto", Quantization::kAuto}, {"int8", Quantization::kInt8}},
-             "int8 quantizes weights while loading, and activations per token");
+  add.value("-q,--quantization", options.quantization,
+            "int8, fp8 and int4 quantize a 16-bit checkpoint while loading; the rest only "
+            "confirm a quantized one's method")
+      ->check(CLI::IsMember(quantization_names()));
   add.choice("--load-format", executor.load_format,
              {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}},
              "dummy makes random weights from config.json alone");

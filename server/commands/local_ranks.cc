@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "weft/server/commands/model_length.h"
+#include "weft/server/commands/quantization_flag.h"
 
 namespace weft {
 namespace {
@@ -25,6 +26,7 @@ RankPlan plan_ranks(const ServeOptions& options, const Machine& machine) {
   source.weights = executor.load_format != LoadFormat::kDummy;
   executor.model_folder = std::filesystem::absolute(locate_model(source));
   const ModelSummary model = summarize_model(executor.model_folder);
+  executor.quantization = quantization_at_load(options.quantization, model);
   executor.max_model_len = length_within_model(options.max_model_len, model.max_positions);
   executor.max_num_batched_tokens = options.max_num_batched_tokens.value_or(
       placement.on_cuda() ? kCudaStepTokens : kCpuStepTokens);

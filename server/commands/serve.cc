@@ -11,6 +11,7 @@
 #include "weft/server/commands/apis.h"
 #include "weft/server/commands/local_ranks.h"
 #include "weft/server/commands/model_length.h"
+#include "weft/server/commands/quantization_flag.h"
 #include "weft/server/commands/tuning.h"
 #include "weft/server/launcher/stop_signals.h"
 
@@ -24,7 +25,7 @@ ServedModel served_model(const ServeOptions& options, const RankPlan& plan) {
   ServedModel model{.name = names.front(),
                     .aliases = {names.begin() + 1, names.end()},
                     .family = plan.model.family,
-                    .quantization = std::string(name_of(executor.quantization)),
+                    .quantization = running_quantization(executor.quantization, plan.model),
                     .vocab_size = plan.model.vocab_size,
                     .max_logprobs = executor.max_logprobs,
                     .defaults = read_generation_defaults(executor.model_folder)};
@@ -81,6 +82,15 @@ class Server {
     const std::int64_t pool_tokens = std::int64_t{loaded.kv.blocks} * kKvBlockTokens;
     spdlog::info("loaded in {}; the KV cache holds {} tokens and the swap space {}", loaded.dtype,
                  pool_tokens, std::int64_t{loaded.kv.swap_blocks} * kKvBlockTokens);
+
+    const auto& [schemes, fallbacks] = loaded.quantized;
+    model_.schemes.assign(schemes.begin(), schemes.end());
+    if (!schemes.empty()) {
+      spdlog::info("quantized by {}: {}", model_.quantization, fmt::join(schemes, "; "));
+    }
+    for (const std::string& reason : fallbacks) {
+      spdlog::warn("some layers run weight-only, with unquantized activations, because {}", reason);
+    }
 
     const int length = length_within_pool(executor.max_model_len, options.max_model_len.has_value(),
                                           pool_tokens, executor.kv_cache_dtype);

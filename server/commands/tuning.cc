@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "weft/engine/weights/mapped_file.h"
+#include "weft/engine/weights/quantization.h"
 #include "weft/server/common/version.h"
 
 namespace weft {
@@ -37,12 +38,16 @@ int most_graph_tokens(const ExecutorOptions& executor, Hardware hardware) {
 std::string key_of(const ExecutorOptions& executor, Hardware hardware,
                    const std::vector<RankInfo>& ranks) {
   const auto& [schedule, reduce, chunks, ratio, min_tokens, streams, sms] = executor.overlap;
-  const MappedFile config(executor.model_folder / "config.json");
+  std::string config(MappedFile(executor.model_folder / "config.json").text());
+  for (const std::string_view name : kQuantizationFiles) {
+    const fs::path file = executor.model_folder / name;
+    if (fs::is_regular_file(file)) config += MappedFile(file).text();
+  }
   const auto named = [](const auto& choice) { return choice ? name_of(*choice) : "auto"; };
   std::string key = fmt::format(
       "weft {}; config {:x}; {} {}, KV {}; {} tokens of {}, {} in graphs; {} {} {} {} {} {} {}; "
       "{} SMs, peer seam to {}",
-      kVersion, std::hash<std::string_view>{}(config.text()), named(executor.dtype),
+      kVersion, std::hash<std::string>{}(config), named(executor.dtype),
       name_of(executor.quantization), name_of(executor.kv_cache_dtype), executor.most_step_tokens(),
       executor.max_model_len, most_graph_tokens(executor, hardware), named(schedule), named(reduce),
       chunks, ratio, min_tokens, streams, sms, hardware.sm_count, hardware.peer_tokens);

@@ -106,6 +106,7 @@ v1::ModelStatus to_api(const ServedModel& model) {
   message.set_family(model.family);
   message.set_dtype(model.dtype);
   message.set_quantization(model.quantization);
+  message.mutable_quantization_schemes()->Add(model.schemes.begin(), model.schemes.end());
   message.set_kv_cache_dtype(model.kv_cache_dtype);
   message.set_vocab_size(model.vocab_size);
   message.set_max_model_len(model.max_model_len);

@@ -259,6 +259,16 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
   for (int rank = 0; rank < coordinator_->size(); ++rank) {
     const wire::Loaded loaded = coordinator_->await(rank, wire::Report::kLoaded).loaded();
     report.dtype = loaded.dtype();
+    const std::set<std::string> schemes(loaded.schemes().begin(), loaded.schemes().end());
+    if (rank == 0) report.quantized.schemes = schemes;
+    // Their seams would exchange rows of different formats.
+    if (schemes != report.quantized.schemes) {
+      throw GroupEnded::by_failure(
+          fmt::format("of the GPUs of ranks 0 and {}, only one multiplies FP8\n"
+                      "  try --max-compute-capability 8.0, or --gpus with cards of one kind",
+                      rank));
+    }
+    report.quantized.fallbacks.insert(loaded.fallbacks().begin(), loaded.fallbacks().end());
     const KvCapacity fits = from_wire(loaded.kv_capacity());
     report.kv.blocks = std::min(report.kv.blocks, fits.blocks);
     report.kv.swap_blocks = std::min(report.kv.swap_blocks, fits.swap_blocks);

@@ -121,6 +121,9 @@ class Worker {
     executor_.emplace(*device_, *group_, from_wire(command.executor()));
     wire::Loaded loaded;
     loaded.set_dtype(std::string(name_of(executor_->dtype())));
+    const auto& [schemes, fallbacks] = executor_->quantized();
+    loaded.mutable_schemes()->Add(schemes.begin(), schemes.end());
+    loaded.mutable_fallbacks()->Add(fallbacks.begin(), fallbacks.end());
     *loaded.mutable_kv_capacity() = to_wire(executor_->kv_capacity(from_wire(command.kv_budget())));
     if (peers()) loaded.set_peer_handle(peers()->handle());
     return loaded;

@@ -63,6 +63,16 @@ def test_steps_run_as_the_cache_says_unless_it_is_stale_or_damaged(serve, llama,
         assert cache.read_text() != damaged
 
 
+def test_layers_of_mixed_formats_are_tuned_anew_for_each_side_file(serve, llama, tmp_path):
+    for bits in (8, 2):
+        dynamic = {r"-:.*\.0\..*q_proj": {}, ".*up_proj": {"bits": bits}}
+        config = {"bits": 4, "group_size": 32, "desc_act": True, "dynamic": dynamic}
+        (llama.folder / "quantize_config.json").write_text(json.dumps(config))
+        server = serve(llama.folder, load_format="dummy", cache_root=tmp_path, **AUTO)
+        assert "tuned 64 tokens" in server.log
+        assert f"int{bits} weights in groups of 32 by act-order" in server.log
+
+
 def test_a_cache_that_cannot_be_written_costs_only_a_warning(serve, llama):
     server = serve(llama.folder, cache_root=llama.folder / "config.json", **AUTO)
     assert "the next start will tune again" in server.log

@@ -29,7 +29,7 @@ TEST(CommandLine, ServeFlagsReachTheirOptions) {
   EXPECT_EQ(options.model.name, "m");
   EXPECT_THAT(options.placement.gpus, ElementsAre(1, 1));
   EXPECT_EQ(options.executor.dtype, DType::kF16);
-  EXPECT_EQ(options.executor.quantization, Quantization::kInt8);
+  EXPECT_EQ(options.quantization, "int8");
   EXPECT_EQ(options.executor.overlap.schedule, Schedule::kSplit);
   EXPECT_EQ(options.executor.overlap.split_ratio, 0.4);
   EXPECT_EQ(options.executor.graphs, false);
@@ -56,7 +56,7 @@ TEST(CommandLine, TakesTheSpellingsOfVllm) {
        "--no-enforce-eager", "--trust-remote-code", "--kv-cache-dtype", "fp8_e4m3"});
   EXPECT_EQ(options.executor.kv_cache_dtype, KvCacheDType::kFp8);
   EXPECT_EQ(options.placement.ranks, 2);
-  EXPECT_EQ(options.executor.quantization, Quantization::kInt8);
+  EXPECT_EQ(options.quantization, "int8");
   EXPECT_EQ(options.executor.dtype, DType::kF16);
   EXPECT_EQ(options.max_model_len, 1000);
   EXPECT_EQ(options.max_num_batched_tokens, 2048);

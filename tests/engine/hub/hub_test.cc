@@ -102,8 +102,10 @@ TEST_F(HubTest, FillsTheStandardCacheWithOnlyWhatIsNeeded) {
 }
 
 TEST_F(HubTest, FetchesEachFileThatMayHoldTheChatTemplateOrItsTokens) {
-  const char* const names[] = {"chat_template.jinja", "chat_template.json",
-                               "special_tokens_map.json", "tokenizer_config.json"};
+  const char* const names[] = {"chat_template.jinja",     "chat_template.json",
+                               "special_tokens_map.json", "tokenizer_config.json",
+                               "quantize_config.json",    "quant_config.json",
+                               "hf_quant_config.json"};
   for (const char* name : names) model.files[name] = name;
   const fs::path folder = locate({.name = "org/model", .weights = false});
   for (const char* name : names) EXPECT_EQ(read_file(folder / name), name);
