@@ -20,6 +20,12 @@ using Row = std::array<double, 4>;
 constexpr int kWidth = std::tuple_size_v<Row>;
 constexpr int kRows = 6;
 constexpr std::array<std::int32_t, kRows> kTokens{0, 1, 2, 3, 4, 5};
+constexpr std::array<Tactic, 6> kTactics{{{},
+                                          {Schedule::kSplit, 3},
+                                          {Schedule::kInterleave, 3},
+                                          {.reduce = Reduce::kScatter},
+                                          {Schedule::kSplit, 2, Reduce::kScatter},
+                                          {Schedule::kInterleave, 2, Reduce::kScatter}}};
 
 void submit(Stream& stream, std::function<void()> task) {
   static_cast<cpu::CpuStream&>(stream).submit(std::move(task));
@@ -27,6 +33,14 @@ void submit(Stream& stream, std::function<void()> task) {
 
 float& at(const Matrix& matrix, int row, int column) {
   return reinterpret_cast<float*>(matrix.row(row))[column];
+}
+
+float value_at(const Rows& x, int row, int column) {
+  float value = 0;
+  to_floats(x.values.dtype, x.values.slice_cols({column, column + 1}).row(row), {&value, 1});
+  if (!x.quantized()) return value;
+  if (x.zeros != nullptr) value -= static_cast<float>(x.zeros[row]);
+  return value * x.scales[row * x.scales_per_row() + (x.has_groups() ? column / kScaleGroup : 0)];
 }
 
 // All tail: each partial sum is formula(token, column, that element of every input).
@@ -40,12 +54,13 @@ class FormulaStage final : public Stage {
     const std::vector<Rows> inputs(chunk.inputs.begin(), chunk.inputs.end());
     return [=, this, tokens = chunk.batch.tokens](Range rows, Matrix partial, const Context& ctx) {
       submit(ctx.stream, [=, this] {
-        for (int i = 0; i < rows.size() * kWidth; ++i) {
-          const int row = rows.begin + i / kWidth;
+        for (int i = 0; i < rows.size() * partial.cols; ++i) {
+          const int row = rows.begin + i / partial.cols;
+          const int column = i % partial.cols;
           std::vector<float> elements(inputs.size());
           std::ranges::transform(inputs, elements.begin(),
-                                 [&](const Rows& x) { return at(x.values, row, i % kWidth); });
-          at(partial, i / kWidth, i % kWidth) = formula_(tokens[row], i % kWidth, elements);
+                                 [&](const Rows& x) { return value_at(x, row, column); });
+          at(partial, row - rows.begin, column) = formula_(tokens[row], column, elements);
         }
       });
     };
@@ -66,7 +81,7 @@ std::vector<float> drive(Device& device, Communicator& group, const Pipeline& pi
   std::vector<Batch> batches;
   for (const Range chunk : plan.chunks()) batches.push_back({chunk.size(), &kTokens[chunk.begin]});
   const Matrix out = driver.run(plan, {batches}, *stream).front().values;
-  std::vector<float> values(kRows * kWidth);
+  std::vector<float> values(kRows * pipeline.width);
   stream->copy(values.data(), out.data, out.bytes());
   stream->synchronize();
   return values;
@@ -217,12 +232,7 @@ TEST(Driver, ASeamComputesWhatItsSpecSays) {
   }
 
   const auto device = make_cpu_device({});
-  for (const Tactic& tactic : {Tactic{},
-                               {Schedule::kSplit, 3},
-                               {Schedule::kInterleave, 3},
-                               {.reduce = Reduce::kScatter},
-                               {Schedule::kSplit, 2, Reduce::kScatter},
-                               {Schedule::kInterleave, 2, Reduce::kScatter}}) {
+  for (const Tactic& tactic : kTactics) {
     const std::string id = device->new_group_id();
     const auto results = on_ranks(kRanks, [&](int rank) {
       return drive(*device, *device->join({.id = id, .rank = rank, .size = kRanks}), pipeline,
@@ -230,6 +240,72 @@ TEST(Driver, ASeamComputesWhatItsSpecSays) {
     });
     EXPECT_THAT(results, testing::Each(testing::Pointwise(testing::FloatNear(1e-4F), expected)));
   }
+}
+
+// Whole numbers that one format holds exactly, and no other of the same dtype.
+struct ExactIn {
+  RowFormat format;
+  int (*value)(int token, int column);
+};
+
+const std::array<ExactIn, 6> kExactRows{{
+    {{DType::kI8, {Scaling::Kind::kFixed, 0, 3}},
+     [](int token, int column) { return 3 * (token + column % 50); }},
+    {{DType::kI8, {Scaling::Kind::kFixed, 0, 5}},
+     [](int token, int column) { return 5 * (token - column % 50); }},
+    {{DType::kI8, {Scaling::Kind::kFixed, -100, 7}},
+     [](int token, int column) { return 7 * (token + column % 200); }},
+    {{DType::kI8, {.kind = Scaling::Kind::kAsymmetric}},
+     [](int token, int column) { return (token + 1) * (column % 256 - 9 * token); }},
+    {DType::kF8, [](int token, int column) { return (token + 1) * (448 >> column % 4); }},
+    {{DType::kF8, {.kind = Scaling::Kind::kPerGroup}},
+     [](int token, int column) { return (token + 1 + column / 128) * (448 >> column % 4); }},
+}};
+
+TEST(Driver, EachStageGetsRowsInItsOwnScaling) {
+  constexpr int kRanks = 2;
+  constexpr int kColumns = 272;
+  // Each stage adds what it missed of its input to the next one's, so the last leaves zeros.
+  Pipeline pipeline{DType::kF32, kColumns};
+  for (std::size_t s = 0; s <= kExactRows.size(); ++s) {
+    const bool last = s == kExactRows.size();
+    const auto formula = [=](int token, int column, const std::vector<float>& x) {
+      const float missed = s > 0 ? std::abs(x[0] - kExactRows[s - 1].value(token, column)) : 0;
+      return 1000 * missed + (last ? 0.F : kExactRows[s].value(token, column)) / kRanks;
+    };
+    pipeline.links.push_back({std::make_unique<FormulaStage>(formula),
+                              {.residual = SeamSpec::Residual::kStart,
+                               .outputs = {{{}, last ? DType::kF32 : kExactRows[s].format}}}});
+  }
+
+  const auto device = make_cpu_device({});
+  for (const Tactic& tactic : kTactics) {
+    const std::string id = device->new_group_id();
+    const auto results = on_ranks(kRanks, [&](int rank) {
+      return drive(*device, *device->join({.id = id, .rank = rank, .size = kRanks}), pipeline,
+                   tactic, 2);
+    });
+    for (const std::vector<float>& errors : results) {
+      EXPECT_EQ(std::ranges::count(errors, 0.F), kRows * kColumns) << describe(tactic);
+    }
+  }
+}
+
+TEST(Driver, SeamsThatDifferOnlyInAFixedScaleShareTheirMemory) {
+  const auto bytes_with = [](int layers) {
+    Pipeline pipeline{DType::kF32, kWidth};
+    for (int i = 1; i <= layers; ++i) {
+      const Scaling scaling{Scaling::Kind::kFixed, static_cast<std::int8_t>(i), 0.5F / i};
+      pipeline.links.push_back(
+          {std::make_unique<FormulaStage>(nullptr), {.outputs = {{{}, {DType::kI8, scaling}}}}});
+    }
+    const auto device = make_cpu_device({});
+    const auto group = device->join({});
+    const Driver driver({*device, *group}, pipeline, kRows, 1);
+    return device->memory().allocated_bytes;
+  };
+  EXPECT_GT(bytes_with(1), bytes_with(0));
+  EXPECT_EQ(bytes_with(80), bytes_with(1));
 }
 
 }  // namespace
