@@ -5,10 +5,12 @@ weft_library(kernels_cuda
     attention/decode.cu
     attention/prefill.cu
     copy_blocks.cu
+    hold_back.cu
     launcher.cc
     link_stand_in.cu
     lookup.cu
     norm.cu
+    packing.cu
     peer.cu
     probe.cu
     rotary.cu
@@ -19,6 +21,7 @@ weft_library(kernels_cuda
   PRIVATE CUTLASS::headers fmt::fmt)
 target_compile_options(weft_kernels_cuda PRIVATE
   $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
-set_source_files_properties(launcher.cc PROPERTIES
-  COMPILE_DEFINITIONS WEFT_HAS_ADA_CODE=$<BOOL:${WEFT_CUDA_ADA}>)
+target_compile_definitions(weft_kernels_cuda PRIVATE
+  $<$<COMPILE_LANGUAGE:CXX>:WEFT_HAS_ADA_CODE=$<BOOL:${WEFT_CUDA_ADA}>>
+  $<$<COMPILE_LANGUAGE:CXX>:WEFT_HAS_HOPPER_CODE=$<BOOL:${WEFT_CUDA_HOPPER}>>)
 add_subdirectory(gemm)

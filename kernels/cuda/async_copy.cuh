@@ -14,12 +14,18 @@ __device__ inline void copy_chunk_async(std::uint32_t to, const void* from, bool
                "r"(present ? kChunkBytes : 0));
 }
 
-// The same for what nobody reads again, which leaves L2 first.
+// The same for what nobody reads again, which leaves L2 first. For Hopper, ptxas 13.0 turns this
+// into an illegal instruction if it finds a warp-uniform term in `to`. So only code that is
+// assembled ahead of time, and tested there, has the hint.
 __device__ inline void stream_chunk_async(std::uint32_t to, const void* from, bool present) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
   std::uint64_t policy = 0;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
                "l"(from), "r"(present ? kChunkBytes : 0), "l"(policy));
+#else
+  copy_chunk_async(to, from, present);
+#endif
 }
 
 __device__ inline void commit_copies() {

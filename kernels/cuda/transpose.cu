@@ -1,4 +1,5 @@
 // Transposition through square tiles in shared memory, so that reads and writes both go along rows.
+#include "weft/kernels/cuda/hold_back.h"
 #include "weft/kernels/cuda/launch.cuh"
 #include "weft/kernels/cuda/ops.h"
 
@@ -36,12 +37,6 @@ __global__ void __launch_bounds__(kThreads) transpose(const Transpose op) {
   }
 }
 
-// A kernel that never admits the next one still lets it start once its blocks have exited, and CUDA
-// promises its writes only to those who await it. This one does, and holds back all that follow.
-__global__ void hold_back() {
-  await_previous_kernel();
-}
-
 }  // namespace
 
 void run(const Transpose& op, Launcher& launcher) {
@@ -52,7 +47,7 @@ void run(const Transpose& op, Launcher& launcher) {
                                    : transpose<std::uint32_t>;
   const unsigned tiles = ceil_div(op.x.rows, kSide) * ceil_div(op.x.cols, kSide);
   launch("launching Transpose", kernel, {.blocks = tiles, .threads = kThreads}, launcher, op);
-  launch("launching Transpose", hold_back, {.blocks = 1, .threads = 1}, launcher);
+  hold_back(launcher);
 }
 
 }  // namespace weft::cuda

@@ -1,15 +1,42 @@
-target_sources(weft_kernels_cuda PRIVATE blas.cc gemm.cc plan.cc scale_sums.cu streaming.cu)
+target_sources(weft_kernels_cuda PRIVATE
+  blas.cc gather_columns.cu gemm.cc packed_gemm.cc panel/ampere.cu panel/plan.cc panel/tensor_map.cc
+  plan.cc scale_sums.cu streaming.cu)
 
-# An instance of the CUTLASS kernel takes a minute to compile, so each gets a file of its own.
-function(weft_tiled_instance operands tile)
-  set(instance "${CMAKE_CURRENT_BINARY_DIR}/tiled_${operands}_${tile}.cu")
-  configure_file(tiled_instance.cu.in "${instance}" @ONLY)
-  target_sources(weft_kernels_cuda PRIVATE "${instance}")
+# Kernels for some GPUs only.
+function(weft_gemm_objects name architectures)
+  add_library(${name} OBJECT ${ARGN})
+  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  target_include_directories(${name} PRIVATE
+    $<TARGET_PROPERTY:weft_kernels_cuda,INCLUDE_DIRECTORIES>)
+  target_compile_options(${name} PRIVATE --expt-relaxed-constexpr)
+  target_link_libraries(${name} PRIVATE CUTLASS::headers)
+  target_sources(weft_kernels_cuda PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
-foreach(operands I8 F8)
-  weft_tiled_instance(${operands} Small)
-endforeach()
-foreach(operands I8 F8 BF16 F16)
-  weft_tiled_instance(${operands} Large)
-endforeach()
+set(hopper ${WEFT_CUDA_ARCHITECTURES})
+list(FILTER hopper INCLUDE REGEX "^90a")
+
+if(WEFT_CUDA_ADA OR WEFT_CUDA_HOPPER)
+  # Hopper gets it too, to stand in for Ada.
+  set(ada 89 ${hopper})
+  weft_gemm_objects(weft_gemm_ada "${ada}" panel/ada.cu)
+endif()
+
+if(WEFT_CUDA_HOPPER)
+  weft_gemm_objects(weft_gemm_hopper "${hopper}" panel/hopper_bytes.cu panel/hopper_nibbles.cu)
+
+  # An instance of the CUTLASS kernel takes a minute to compile, so each gets a file of its own.
+  function(weft_tiled_instance operands tile zero_points)
+    set(instance "${CMAKE_CURRENT_BINARY_DIR}/tiled_${operands}_${tile}_${zero_points}.cu")
+    configure_file(tiled_instance.cu.in "${instance}" @ONLY)
+    target_sources(weft_gemm_hopper PRIVATE "${instance}")
+  endfunction()
+
+  foreach(operands I8 F8)
+    weft_tiled_instance(${operands} Small false)
+  endforeach()
+  foreach(operands I8 F8 BF16 F16)
+    weft_tiled_instance(${operands} Large false)
+  endforeach()
+  weft_tiled_instance(I8 Large true)
+endif()

@@ -1,16 +1,19 @@
-// The kernels behind Gemm. Each takes checked, aligned operands and an output that is not empty.
+// The kernels behind Gemm and PackedGemm, but for those in panel/. Each takes checked, aligned
+// operands and an output that is not empty.
 #pragma once
 
+#include "weft/kernels/core/packed_weights.h"
 #include "weft/kernels/cuda/gemm/plan.h"
 #include "weft/kernels/cuda/launcher.h"
 
 namespace weft::cuda {
 
-// Any Gemm, K = 0 included, but it reads the weights again for every 32 rows.
+// Any Gemm with at most one scale for a row, K = 0 included, but it reads the weights again for
+// every 32 rows.
 void run_streaming(const Gemm& op, const Launcher& launcher);
 
-// An aligned 16-bit output. 16-bit operands have the large tile only.
-template <DType kOperands, Tile kTile>
+// An aligned 16-bit output. 16-bit operands and zero points have the large tile only.
+template <DType kOperands, Tile kTile, bool kZeroPoints = false>
 void run_tiled(const Gemm& op, const Tiling& tiling, const Launcher& launcher);
 
 // 16-bit operands, or FP8 ones with aligned scales.
@@ -21,5 +24,9 @@ void run_blas_then_scale(const Gemm& op, const Launcher& launcher);
 
 // Writes the output of such a Gemm from its dense [M, N] sums: int32 for int8, else float32.
 void run_scale_sums(const Gemm& op, const void* sums, const Launcher& launcher);
+
+// `out` is [x.rows, w.padded_depth()], with zeros for padding.
+void run_gather_columns(const Matrix& x, const PackedWeights& w, const Matrix& out,
+                        const Launcher& launcher);
 
 }  // namespace weft::cuda

@@ -78,13 +78,21 @@ Tiling with_least_traffic(const Gemm& op, Tiling tiling) {
 
 }  // namespace
 
-GemmKernel pick_kernel(const Gemm& op) {
+GemmKernel pick_kernel(const Gemm& op, bool on_hopper) {
+  using enum GemmKernel;
   const bool quantized = op.x.quantized();
+  const bool fp8 = op.x.values.dtype == DType::kF8;
+  if (op.x.has_groups() || op.out.dtype == DType::kI32 || (fp8 && !on_hopper)) return kPanels;
+  if (op.x.zeros != nullptr) {
+    const bool many = op.out.rows > kLargeTile.rows && op.x.values.cols > 0;
+    return on_hopper && many && writes_packets(op) ? kTiled : kPanels;
+  }
   const int few_rows = quantized ? kMaxStreamedByteRows : kMaxStreamedHalfRows;
-  if (op.x.values.cols == 0 || op.out.rows <= few_rows) return GemmKernel::kStreaming;
+  if (op.x.values.cols == 0 || op.out.rows <= few_rows) return kStreaming;
   const bool own = op.engine == GemmEngine::kAuto ? quantized : op.engine == GemmEngine::kOwn;
-  if (!own) return pick_blas(op);
-  return writes_packets(op) ? GemmKernel::kTiled : GemmKernel::kStreaming;
+  if (!own || (!on_hopper && !quantized)) return pick_blas(op);
+  if (!on_hopper) return kPanels;
+  return writes_packets(op) ? kTiled : kStreaming;
 }
 
 int rows_per_pass(const Gemm& op) {
@@ -102,7 +110,7 @@ Tiling pick_tiling(const Gemm& op, int device_sm_count) {
   // run at once.
   const int small_tiles = ceil_div(rows, kSmallTile.rows) * ceil_div(op.out.cols, kSmallTile.cols);
   const bool little_work = rows <= kLargeTile.rows || small_tiles <= sm_count;
-  if (op.x.quantized() && (little_work || clusters == 0)) {
+  if (op.x.quantized() && op.x.zeros == nullptr && (little_work || clusters == 0)) {
     return {.tile = kSmallTile, .rows_first = true, .sm_count = sm_count, .fp8_run = kFp8Run};
   }
 

@@ -10,11 +10,12 @@ namespace weft::cuda {
 enum class GemmKernel : std::uint8_t {
   kStreaming,      // Few rows, and whatever the chosen engine cannot do.
   kTiled,          // CUTLASS.
+  kPanels,         // 8-bit operands that the others do not take; see panel/.
   kBlas,           // cuBLASLt.
   kBlasThenScale,  // cuBLASLt for the sums of 8-bit operands, then a pass for scales and bias.
 };
 
-GemmKernel pick_kernel(const Gemm& op);
+GemmKernel pick_kernel(const Gemm& op, bool on_hopper = true);
 
 // The part of a launcher's scratch that holds the sums of kBlasThenScale.
 constexpr int kSumsBytes = 56 << 20;
@@ -46,7 +47,7 @@ struct Tiling {
   int fp8_run = 0;
 };
 
-// A cluster is never split, so 16-bit operands take two SMs under a budget of one.
+// A cluster is never split, so 16-bit operands and zero points take two SMs under a budget of one.
 Tiling pick_tiling(const Gemm& op, int device_sm_count);
 
 }  // namespace weft::cuda

@@ -1,13 +1,12 @@
 // The product of few rows, which takes as long as reading the weights. A block owns a few weight
 // rows and streams them through a ring in shared memory, which it fills while the kernels before it
 // still run. Its warps split K, so a narrow matrix has enough loads in flight as well.
-#include <cuda_fp8.h>
-
 #include <algorithm>
-#include <type_traits>
 
 #include "weft/kernels/cuda/async_copy.cuh"
+#include "weft/kernels/cuda/elements.cuh"
 #include "weft/kernels/cuda/gemm/kernels.h"
+#include "weft/kernels/cuda/gemm/mma.cuh"
 #include "weft/kernels/cuda/launch.cuh"
 
 namespace weft::cuda {
@@ -15,38 +14,13 @@ namespace {
 
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * 32;
-// Weights are the 16-row operand of mma, so only the 8-row operand is padded.
 constexpr int kMmaCols = 16;
-constexpr int kMmaRows = 8;
 // The part of a row in one stage. A warp copies it at once, and multiplies an eighth of it.
 constexpr int kPieces = 32;
 constexpr int kSliceBytes = kPieces * sizeof(uint4);
 
 // The weight rows, and so the output columns, of one block: 128 blocks at N = 4096.
 constexpr int kBlockCols = 32;
-
-template <typename T>
-using Sum = std::conditional_t<std::is_same_v<T, std::int8_t>, int, float>;
-
-// sums += w * transpose(x), over 32 bytes of K.
-template <typename T>
-__device__ void mma(Sum<T> (&sums)[4], uint4 w, uint2 x) {
-#define WEFT_MMA(shape_and_types, constraint)                                              \
-  asm("mma.sync.aligned." shape_and_types                                                  \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
-      : constraint(sums[0]), constraint(sums[1]), constraint(sums[2]), constraint(sums[3]) \
-      : "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w), "r"(x.x), "r"(x.y))
-  if constexpr (std::is_same_v<T, std::int8_t>) {
-    WEFT_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
-  } else if constexpr (std::is_same_v<T, __nv_fp8_e4m3>) {
-    WEFT_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
-  } else if constexpr (std::is_same_v<T, __half>) {
-    WEFT_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
-  } else {
-    WEFT_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
-  }
-#undef WEFT_MMA
-}
 
 // Where a piece of a row lies in a stage. Odd rows swap the halves of every 128 bytes, since eight
 // lanes read 64 bytes of two adjacent rows at once.
@@ -122,7 +96,7 @@ class PartialSums {
     }
   }
 
-  __device__ void publish(Sum<T>* shared) const {
+  __device__ void publish(SumOf<T>* shared) const {
 #pragma unroll
     for (int c = 0; c < kColTiles; ++c) {
 #pragma unroll
@@ -135,8 +109,8 @@ class PartialSums {
   }
 
   // Of what all warps have published.
-  __device__ static float total(const Sum<T>* shared, int row, int col) {
-    Sum<T> sum = 0;
+  __device__ static float total(const SumOf<T>* shared, int row, int col) {
+    SumOf<T> sum = 0;
 #pragma unroll
     for (int from = 0; from < kWarps; ++from) sum += shared[index_of(row, from, col)];
     return static_cast<float>(sum);
@@ -153,26 +127,9 @@ class PartialSums {
     return (row * kWarps + from_warp) * kBlockCols + col;
   }
 
-  Sum<T> sums_[kColTiles][kRowTiles][4] = {};
+  SumOf<T> sums_[kColTiles][kRowTiles][4] = {};
   int rows_;
 };
-
-__device__ float load_float(const Matrix& vector, int index) {
-  if (vector.dtype == DType::kBF16) return static_cast<const __nv_bfloat16*>(vector.data)[index];
-  if (vector.dtype == DType::kF16) return static_cast<const __half*>(vector.data)[index];
-  return static_cast<const float*>(vector.data)[index];
-}
-
-__device__ void store_float(const Matrix& matrix, int row, int col, float value) {
-  const std::int64_t index = row * matrix.stride + col;
-  if (matrix.dtype == DType::kBF16) {
-    static_cast<__nv_bfloat16*>(matrix.data)[index] = value;
-  } else if (matrix.dtype == DType::kF16) {
-    static_cast<__half*>(matrix.data)[index] = value;
-  } else {
-    static_cast<float*>(matrix.data)[index] = value;
-  }
-}
 
 template <typename T, int kMaxRows, int kStages>
 __global__ void __launch_bounds__(kThreads) streaming_gemm(const __grid_constant__ Gemm op) {
@@ -202,7 +159,7 @@ __global__ void __launch_bounds__(kThreads) streaming_gemm(const __grid_constant
   const float w_scale = kScaled ? op.w.scales[out_col] : 1;
   const float x_scale =
       kScaled && threadIdx.x < x.rows() ? op.x.scales[first_row + threadIdx.x] : 1;
-  const float bias = op.bias.data != nullptr ? load_float(op.bias, out_col) : 0;
+  const float bias = op.bias.data != nullptr ? load_float(op.bias, 0, out_col) : 0;
 
   PartialSums<T, kMaxRows> sums(x.rows());
   for (int step = 0, stage = 0; step < w.slices(); ++step) {
@@ -216,9 +173,9 @@ __global__ void __launch_bounds__(kThreads) streaming_gemm(const __grid_constant
     if (++stage == kStages) stage = 0;
   }
 
-  static_assert(kWarps * kBlockCols * sizeof(Sum<T>) <= kStages * kSliceBytes,
+  static_assert(kWarps * kBlockCols * sizeof(SumOf<T>) <= kStages * kSliceBytes,
                 "the partial sums take the place of the ring");
-  auto* published = reinterpret_cast<Sum<T>*>(ring);
+  auto* published = reinterpret_cast<SumOf<T>*>(ring);
   sums.publish(published);
   if (threadIdx.x < x.rows()) x_scales[threadIdx.x] = x_scale;
   __syncthreads();
@@ -246,8 +203,10 @@ void launch_blocks(const Gemm& op, const Launcher& launcher) {
 // with one block to an SM.
 template <typename T>
 void launch_for_rows(const Gemm& op, const Launcher& launcher) {
-  if (op.out.rows <= 4) return launch_blocks<T, 8, 6>(op, launcher);
-  if (op.out.rows <= 8) return launch_blocks<T, 8, 5>(op, launcher);
+  const bool roomy = launcher.limits().is_hopper();
+  if (roomy && op.out.rows <= 4) return launch_blocks<T, 8, 6>(op, launcher);
+  if (roomy && op.out.rows <= 8) return launch_blocks<T, 8, 5>(op, launcher);
+  if (op.out.rows <= 8) return launch_blocks<T, 8, 4>(op, launcher);
   if (op.out.rows <= 16) return launch_blocks<T, 16, 4>(op, launcher);
   launch_blocks<T, 32, 3>(op, launcher);
 }

@@ -1,0 +1,90 @@
+// The arguments of the panel kernel, and what part of them a block and a warp have. The grid is
+// splits by tiles of rows by tiles of columns.
+#pragma once
+
+#include "weft/kernels/cuda/gemm/panel/plan.h"
+#include "weft/kernels/cuda/gemm/panel/sums.cuh"
+#include "weft/kernels/cuda/launch.cuh"
+
+namespace weft::cuda::panel {
+
+// nvcc cannot have a Tile among a kernel's template arguments, but its members.
+template <int kRows, int kWarpPanels, int kWarpsDeep, bool kWgmma>
+struct TileType {
+  static constexpr Tile kTile{kRows, kWarpPanels, kWarpsDeep, kWgmma};
+};
+
+// Calls body(TileType<...>{}) for the one of kTiles that is `tile`.
+template <const auto& kTiles, std::size_t kIndex = 0, typename Body>
+void with_tile(const Tile& tile, Body body) {
+  constexpr Tile kTile = kTiles[kIndex];
+  if (tile == kTile)
+    return body(TileType<kTile.rows, kTile.warp_panels, kTile.warps_deep, kTile.wgmma>{});
+  if constexpr (kIndex + 1 < kTiles.size()) {
+    with_tile<kTiles, kIndex + 1>(tile, body);
+  } else {
+    Checker("gemm").fail("the plan has a tile that was not compiled");
+  }
+}
+
+struct Output {
+  Matrix out;
+  Matrix bias{};
+  // Of int8 sums, unless they are stored raw.
+  const float* x_scales = nullptr;
+  const float* w_scales = nullptr;
+  const std::int32_t* x_zeros = nullptr;
+  const std::int32_t* w_sums = nullptr;
+  // Where the blocks of a tile meet if they are not a cluster.
+  void* scratch = nullptr;
+  int* counters = nullptr;
+};
+
+template <typename Weights>
+struct Job {
+  Grid grid(const Launcher& launcher) const {
+    return {.blocks = dim3(plan.splits, ceil_div(problem.rows, plan.tile.rows),
+                           ceil_div(problem.cols, plan.tile.cols())),
+            .threads = kThreads,
+            .shared_bytes = plan.shared_bytes(problem),
+            .most_shared_bytes = launcher.limits().shared_bytes_per_block};
+  }
+
+  Rows x;
+  Weights w;
+  Output output;
+  Problem problem;
+  Plan plan;
+  Stage stage{problem, plan.tile};
+};
+
+inline Job<PackedWeights> job_of(const PackedGemm& op, const Plan& plan) {
+  return {{op.x}, op.w, {op.out, op.bias}, problem_of(op), plan};
+}
+
+inline Job<Rows> job_of(const Gemm& op, const Plan& plan) {
+  Output output{op.out, op.bias};
+  if (op.x.values.dtype == DType::kI8 && op.out.dtype != DType::kI32) {
+    output = {op.out, op.bias, op.x.scales, op.w.scales, op.x.zeros, op.w_sums};
+  }
+  return {op.x, op.w, output, problem_of(op), plan};
+}
+
+template <Tile kTile>
+struct Share {
+  __device__ static int first_row() { return blockIdx.y * kTile.rows; }
+  __device__ static int first_panel() { return blockIdx.z * kTile.panels(); }
+  __device__ static int first_col() { return blockIdx.z * kTile.cols(); }
+  __device__ static Range steps(const Problem& problem) {
+    const int all = ceil_div(problem.units, kTile.warps_deep);
+    return {static_cast<int>(all * blockIdx.x / gridDim.x),
+            static_cast<int>(all * (blockIdx.x + 1) / gridDim.x)};
+  }
+
+  // The shuffle tells the compiler that all lanes agree.
+  int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  int deep = kTile.warps_deep > 1 ? warp / kTile.warps_across() : 0;  // Its unit of a step.
+  int panel = warp % kTile.warps_across() * kTile.warp_panels;        // Its first of the block's.
+};
+
+}  // namespace weft::cuda::panel

@@ -1,0 +1,102 @@
+#include "weft/kernels/cuda/gemm/panel/plan.h"
+
+#include <span>
+
+namespace weft::cuda::panel {
+namespace {
+
+// The share of the SMs that tiles must fill for a wider one to pay, and the share of the places for
+// blocks that clusters of more than two can fill, since a cluster stays within one group of SMs.
+constexpr double kMostly = 0.8;
+// With fewer steps in a block, meeting the others takes longer than sharing K saves.
+constexpr int kLeastSplitSteps = 4;
+// What an SM keeps for itself for each block.
+constexpr int kReservedSharedBytes = 1024;
+
+int tiles_of(const Problem& problem, const Tile& tile) {
+  return ceil_div(problem.rows, tile.rows) * ceil_div(problem.cols, tile.cols());
+}
+
+Tile pick_tile(std::span<const Tile> tiles, const Problem& problem, int sm_count) {
+  Tile best = tiles.front();
+  for (const Tile& tile : tiles) {
+    const bool better = tile.rows > best.rows ? best.rows < problem.rows
+                                              : tiles_of(problem, tile) >= kMostly * sm_count;
+    if (better) best = tile;
+  }
+  return best;
+}
+
+int pick_splits(const Problem& problem, const Plan& plan, int places) {
+  const Tile& tile = plan.tile;
+  const int tiles = tiles_of(problem, tile);
+  const int most = std::min(
+      {kMaxSplits, ceil_div(problem.units, tile.warps_deep) / kLeastSplitSteps, places / tiles});
+  const int fitting = plan.hopper ? std::max(static_cast<int>(kMostly * places) / tiles, 2)
+                                  : kSplitSumsBytes / (tile.rows * tile.cols() * 4) / tiles;
+  return std::max(std::min(most, fitting), 1);
+}
+
+Plan plan_among(std::span<const Tile> tiles, bool hopper, const Problem& problem,
+                const DeviceLimits& limits) {
+  Plan plan{.hopper = hopper, .tile = pick_tile(tiles, problem, limits.sm_count)};
+  const auto stages_with = [&](int blocks) {
+    const int room =
+        (limits.shared_bytes_per_block + kReservedSharedBytes) / blocks - kReservedSharedBytes;
+    return (room - Plan::kBarrierBytes) / Stage(problem, plan.tile).bytes;
+  };
+  const int blocks = stages_with(plan.tile.blocks_per_sm()) >= 2 ? plan.tile.blocks_per_sm() : 1;
+  plan.stages = std::min(stages_with(blocks), hopper ? kMaxStages : kMaxAmpereStages);
+  plan.splits = pick_splits(problem, plan, blocks * limits.sm_count);
+  return plan;
+}
+
+}  // namespace
+
+Problem problem_of(const PackedGemm& op) {
+  const PackedWeights& w = op.w;
+  const int groups = w.group == 0 ? 1 : kUnit / w.group;
+  return {.rows = op.out.rows,
+          .cols = op.out.cols,
+          .units = w.padded_depth() / kUnit,
+          .x_lines = kUnit * size_of(w.dtype) / kLineBytes,
+          .weight_bytes = kPanelRows * kUnit * bits_of(w.coding) / 8,
+          .scale_bytes = kPanelRows * (w.coding == Coding::kTable4 ? kTableEntries : groups) *
+                         size_of(w.dtype),
+          .same_scales = w.group == 0,
+          .has_zeros = w.zeros != nullptr};
+}
+
+Problem problem_of(const Gemm& op) {
+  const bool fp8 = op.x.values.dtype == DType::kF8;
+  return {.rows = op.out.rows,
+          .cols = op.out.cols,
+          .units = ceil_div(op.x.values.cols, kUnit),
+          .x_lines = 1,
+          .weight_bytes = kPanelRows * kUnit,
+          .scale_bytes = fp8 ? kPanelRows * size_of(DType::kF32) : 0,
+          .has_x_scales = fp8};
+}
+
+Plan plan_for(const PackedGemm& op, const DeviceLimits& limits) {
+  const PackedWeights& w = op.w;
+  const bool nibbles = bits_of(w.coding) == 4;
+  const bool common = w.coding != Coding::kTable4 &&
+                      (w.group == 0 || w.group >= (nibbles ? kLeastHopperGroup : kUnit));
+  const Problem problem = problem_of(op);
+  if (limits.is_hopper() && common) {
+    return nibbles ? plan_among(kHopperNibbleTiles, true, problem, limits)
+                   : plan_among(kHopperByteTiles, true, problem, limits);
+  }
+  return nibbles ? plan_among(kAmpereNibbleTiles, false, problem, limits)
+                 : plan_among(kAmpereByteTiles, false, problem, limits);
+}
+
+Plan plan_for(const Gemm& op, const DeviceLimits& limits) {
+  const Problem problem = problem_of(op);
+  if (op.x.values.dtype == DType::kI8) return plan_among(kAmpereInt8Tiles, false, problem, limits);
+  return limits.is_hopper() ? plan_among(kHopperByteTiles, true, problem, limits)
+                            : plan_among(kAmpereByteTiles, false, problem, limits);
+}
+
+}  // namespace weft::cuda::panel
