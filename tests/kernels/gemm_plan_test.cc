@@ -68,6 +68,30 @@ TEST(GemmPlan, StreamsWhatTheChosenEngineCannotDo) {
   EXPECT_EQ(pick_kernel(by(GemmEngine::kBlas, shaped(32, 1 << 24, 64))), kStreaming);
 }
 
+TEST(GemmPlan, NeverPicksHoppersKernelsBeforeHopper) {
+  for (const GemmEngine engine : {GemmEngine::kAuto, GemmEngine::kOwn, GemmEngine::kBlas}) {
+    const auto pick = [&](int rows, DType operands) {
+      return pick_kernel(by(engine, shaped(rows, 4096, 4096, operands)), false);
+    };
+    EXPECT_EQ(pick(512, kBF16), kBlas);
+    EXPECT_EQ(pick(512, kI8), engine == GemmEngine::kBlas ? kBlasThenScale : kPanels);
+    EXPECT_EQ(pick(1, kI8), kStreaming);
+    EXPECT_EQ(pick(512, kF8), kPanels);
+    EXPECT_EQ(pick(1, kF8), kPanels);
+  }
+}
+
+TEST(GemmPlan, GivesZeroPointsOnlyToKernelsThatSubtractThem) {
+  std::int32_t zeros[1] = {};
+  for (const int rows : {1, 128, 129, 4096}) {
+    Gemm op = by(GemmEngine::kBlas, shaped(rows, 256, 4096));
+    op.x.zeros = zeros;
+    EXPECT_EQ(pick_kernel(op), rows > 128 ? kTiled : kPanels);
+    EXPECT_EQ(pick_kernel(op, false), kPanels);
+    EXPECT_EQ(pick_tiling(op, kSmCount).tile, kLargeTile);
+  }
+}
+
 TEST(GemmPlan, AppliesUnalignedFp8ScalesInAPassOfItsOwn) {
   alignas(16) float scales[513] = {};
   Gemm op = by(GemmEngine::kBlas, shaped(512, 4096, 4096, kF8));
