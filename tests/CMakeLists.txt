@@ -14,8 +14,9 @@ endfunction()
 
 # weft_device_test(NAME [GROUP] SOURCES ... LIBRARIES ...) links the same DeviceTest sources, or
 # with GROUP the same GroupTest sources, against each backend, as NAME_cpu_test and NAME_cuda_test.
+# ALSO_AS names compute capabilities, besides 8.0, whose kernels the GPU is to run as well.
 function(weft_device_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "GROUP" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GROUP" "" "SOURCES;LIBRARIES;ALSO_AS")
   if(arg_GROUP)
     set(fixture weft::test_group)
     set(backend weft_group_on)
@@ -29,9 +30,12 @@ function(weft_device_test name)
   if(WEFT_CUDA)
     weft_test(${name}_cuda LIBRARIES ${name}_cases ${backend}_cuda)
     # The same cases on the kernels of older GPUs, as one test to spare their start-ups.
-    add_test(NAME ${name}_cuda.AsComputeCapability8.0 COMMAND ${name}_cuda_test)
-    set_tests_properties(${name}_cuda.AsComputeCapability8.0 PROPERTIES TIMEOUT 900
-      ENVIRONMENT WEFT_MAX_COMPUTE_CAPABILITY=8.0 SKIP_REGULAR_EXPRESSION "no GPU")
+    foreach(capability 8.0 ${arg_ALSO_AS})
+      set(test ${name}_cuda.AsComputeCapability${capability})
+      add_test(NAME ${test} COMMAND ${name}_cuda_test)
+      set_tests_properties(${test} PROPERTIES TIMEOUT 900
+        ENVIRONMENT WEFT_MAX_COMPUTE_CAPABILITY=${capability} SKIP_REGULAR_EXPRESSION "no GPU")
+    endforeach()
   endif()
 endfunction()
 

@@ -90,6 +90,7 @@ TEST_F(Fp8Test, QuantizationRoundsToTheNearestEvenValue) {
 }
 
 TEST_F(Fp8Test, GemmReadsEveryBitPattern) {
+  if (!device().info().multiplies_fp8) GTEST_SKIP() << "this device lacks FP8";
   // Column n of the output is the weight with the bits n, times 1.
   constexpr int kDepth = 48;
   std::vector<std::uint8_t> w(256 * kDepth);
@@ -112,6 +113,7 @@ TEST_F(Fp8Test, GemmReadsEveryBitPattern) {
 }
 
 TEST_F(Fp8Test, LongSumsKeepTheirSmallTerms) {
+  if (!device().info().multiplies_fp8) GTEST_SKIP() << "this device lacks FP8";
   // Hopper's tensor cores cut each product to 2^-13 of the running sum. Terms of one sign are the
   // worst case: a run of 128 loses less than 2^-7 of its sum, and one over all of K most of it.
   constexpr double kTolerance = 0x1p-7;

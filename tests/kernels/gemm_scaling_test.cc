@@ -147,11 +147,13 @@ TEST_F(GemmScalingTest, SubtractsTheZeroPointOfEachRow) {
 
 TEST_F(GemmScalingTest, TakesFixedScalesAndZeroPoints) {
   for (const RowFormat format : {kFixedWithZero, kFixedFp8}) {
+    if (format.dtype == kF8 && !device().info().multiplies_fp8) continue;
     expect_correct(format, 40, 144, kProductRows);
   }
 }
 
 TEST_F(GemmScalingTest, ScalesFp8GroupByGroup) {
+  if (!device().info().multiplies_fp8) GTEST_SKIP() << "this device lacks FP8";
   expect_correct_in_any_shape(kGrouped);
 }
 
@@ -219,6 +221,7 @@ TEST_F(GemmScalingTest, GivesASliceOfTheRowsTheSameResult) {
   constexpr int kCols = 56;
   constexpr int kDepth = 272;
   for (const RowFormat format : {kAsymmetric, kGrouped}) {
+    if (format.dtype == kF8 && !device().info().multiplies_fp8) continue;
     const Gemm whole = random_gemm(format, 203, kCols, kDepth);
     stream().launch(whole);
     const std::vector<double> all = read(whole.out);

@@ -24,7 +24,7 @@ struct Types {
 
 class GemmTest : public DeviceTest {
  protected:
-  std::vector<Types> all_types() const {
+  std::vector<Types> all_types() {
     std::vector<Types> types{{kI8, kF32}, {kI8, kBF16}, {kI8, kF16},
                              {kF8, kF32}, {kF8, kBF16}, {kF8, kF16}};
     for (const DType dtype : float_dtypes()) {
@@ -32,6 +32,9 @@ class GemmTest : public DeviceTest {
       if (dtype != kF32) types.push_back({dtype, kF32});
     }
     if (!on_cuda()) return types;
+    if (!device().info().multiplies_fp8) {
+      std::erase_if(types, [](const Types& pair) { return pair.operands == kF8; });
+    }
     std::vector<Types> by_engine;
     for (const GemmEngine engine : {GemmEngine::kBlas, GemmEngine::kOwn}) {
       for (const Types& pair : types) by_engine.push_back({pair.operands, pair.out, engine});
@@ -257,6 +260,11 @@ TEST_F(GemmTest, WaitsForTheProductBeforeItInAGraph) {
       EXPECT_TRUE(all_close(replayed, result(second), 0, 0));
     }
   }
+}
+
+TEST_F(GemmTest, RefusesFp8OnAGpuWithoutIt) {
+  if (device().info().multiplies_fp8) GTEST_SKIP() << "this device has FP8";
+  EXPECT_THAT(refusal(random_gemm({4, 16, 32}, {kF8, kBF16})), HasSubstr("compute capability 8.9"));
 }
 
 TEST_F(GemmTest, RefusesOperandsThatDoNotFit) {

@@ -64,6 +64,7 @@ inline void for_each_case(RankContext& on, std::initializer_list<Reduce> seams,
     Case c{.rows = kRowCounts[i % kRowCounts.size()],
            .width = on.one_of({16, 48, on.on_cuda ? 272 : 32}),
            .scheme = kSchemes[scheme]};
+    if (c.operands() == DType::kF8 && !on.group.device.info().multiplies_fp8) continue;
     c.dtype = is_float(c.operands()) ? c.operands() : on.one_of({DType::kBF16, DType::kF16});
     c.tactic = {.schedule = on.one_of({Schedule::kOff, Schedule::kSplit, Schedule::kSplit,
                                        Schedule::kInterleave, Schedule::kInterleave}),
