@@ -51,6 +51,11 @@ Model load_shard(const ExecutorOptions& options, const ModelSpec& spec, Device& 
                      .quantize = kCodings[static_cast<int>(options.quantization)]});
 }
 
+Model adapted(Model model, const Executor::Adapt& adapt) {
+  if (adapt) adapt(model.pipeline);
+  return model;
+}
+
 std::unique_ptr<PeerGroup> make_peers(Device& device, const Communicator& group,
                                       const Pipeline& pipeline, const ExecutorOptions& options) {
   if (!options.overlap.wants_peers(group.size())) return nullptr;
@@ -91,14 +96,15 @@ void add_rare_work(Forward& step, const StepLimits& limits) {
 
 class Executor::Impl {
  public:
-  Impl(Device& device, Communicator& group, const ExecutorOptions& options, const ModelSpec& spec)
+  Impl(Device& device, Communicator& group, const ExecutorOptions& options, const ModelSpec& spec,
+       const Adapt& adapt)
       : device_(device),
         on_gpu_(device.info().kind == DeviceKind::kCuda),
         graphs_(options.uses_graphs(on_gpu_)),
         ranks_(group.size()),
         most_kv_blocks_(options.most_kv_blocks()),
         limits_(limits_of(options, spec)),
-        model_(load_shard(options, spec, device, group)),
+        model_(adapted(load_shard(options, spec, device, group), adapt)),
         kv_shape_{
             static_cast<int>(spec.layers.size()), model_.heads,
             options.kv_cache_dtype == KvCacheDType::kFp8 ? DType::kF8 : model_.pipeline.dtype},
@@ -262,9 +268,10 @@ class Executor::Impl {
   std::deque<InFlight> in_flight_;
 };
 
-Executor::Executor(Device& device, Communicator& group, const ExecutorOptions& options)
-    : impl_(std::make_unique<Impl>(device, group, options, read_model_spec(options.model_folder))) {
-}
+Executor::Executor(Device& device, Communicator& group, const ExecutorOptions& options,
+                   const Adapt& adapt)
+    : impl_(std::make_unique<Impl>(device, group, options, read_model_spec(options.model_folder),
+                                   adapt)) {}
 
 Executor::~Executor() = default;
 

@@ -1,6 +1,7 @@
 // Runs steps on one rank.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "weft/engine/backend/device.h"
@@ -12,12 +13,18 @@
 
 namespace weft {
 
+struct Pipeline;
+
 // One thread calls everything but collect(), which may have a thread of its own. After an
 // exception the rank is out of step with its group and must end.
 class Executor {
  public:
+  // May wrap the loaded stages, before anything runs them.
+  using Adapt = std::function<void(Pipeline&)>;
+
   // Loads this rank's shard and reserves its activations. Runs no collective.
-  Executor(Device& device, Communicator& group, const ExecutorOptions& options);
+  Executor(Device& device, Communicator& group, const ExecutorOptions& options,
+           const Adapt& adapt = nullptr);
   ~Executor();
 
   DType dtype() const;

@@ -7,12 +7,14 @@ weft_library(commands
     flag_sources.cc
     local_ranks.cc
     model_length.cc
+    offline.cc
     overlap_report.cc
+    progress_line.cc
     quantization_flag.cc
     serve.cc
     token_count.cc
     tuning.cc
-  PUBLIC weft::client_commands weft::hub weft::launcher weft::rpc
+  PUBLIC weft::client_commands weft::hub weft::launcher weft::quantize weft::rpc
   PRIVATE weft::http weft::model CLI11::CLI11 fmt::fmt spdlog::spdlog)
 # They run once, and optimizing CLI11 takes long.
 set_source_files_properties(client_commands.cc command_line.cc flag_sources.cc
@@ -23,5 +25,5 @@ target_link_libraries(weft PRIVATE weft::backend_cpu weft::commands weft::worker
 
 if(WEFT_CUDA)
   add_executable(weft-worker-cuda cuda_worker_main.cc)
-  target_link_libraries(weft-worker-cuda PRIVATE weft::backend_cuda weft::worker)
+  target_link_libraries(weft-worker-cuda PRIVATE weft::backend_cuda weft::commands weft::worker)
 endif()

@@ -19,6 +19,7 @@ constexpr int kMaxRanks = 256;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxSeqs = 1 << 16;
 constexpr int kMaxStepTokens = 1 << 20;
+constexpr int kMaxWindows = 1 << 24;
 constexpr double kMaxSwapGib = 1 << 16;
 constexpr double kMaxTimeoutSeconds = 1e6;
 
@@ -60,13 +61,11 @@ void add_overlap_flags(const Flags& add, OverlapOptions& overlap) {
               "SMs kept for collectives; 0 leaves their number to NCCL");
 }
 
-void add_model_flags(const Flags& add, ServeOptions& options) {
+void add_model_flags(const Flags& add, ServeOptions& options, const char* model_flag) {
   using enum DType;
-  ExecutorOptions& executor = options.executor;
+  add.value(model_flag, options.model.name, "A folder, or a Hugging Face name such as ORG/NAME");
   add.value("--revision", options.model.revision, "Branch, tag or commit on the hub");
-  add.list("--served-model-name", options.served_model_names,
-           "The names that clients may give; answers bear the first [default: MODEL]");
-  add.choice("--dtype", executor.dtype,
+  add.choice("--dtype", options.executor.dtype,
              {{"auto", std::nullopt},
               {"bfloat16", kBF16},
               {"float16", kF16},
@@ -74,13 +73,18 @@ void add_model_flags(const Flags& add, ServeOptions& options) {
               {"float32", kF32},
               {"float", kF32}},
              "Of weights and activations; float32 is for the CPU");
+}
+
+void add_quantization_flags(const Flags& add, ServeOptions& options) {
   add.value("-q,--quantization", options.quantization,
             "int8, fp8 and int4 quantize a 16-bit checkpoint while loading; the rest only "
             "confirm a quantized one's method")
       ->check(CLI::IsMember(quantization_names()));
-  add.choice("--load-format", executor.load_format,
-             {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}},
-             "dummy makes random weights from config.json alone");
+  add.choice("--kv-cache-dtype", options.executor.kv_cache_dtype,
+             {{"auto", KvCacheDType::kAuto},
+              {"fp8", KvCacheDType::kFp8},
+              {"fp8_e4m3", KvCacheDType::kFp8}},
+             "auto is --dtype; fp8 takes one byte for each element");
 }
 
 void add_capacity_flags(const Flags& add, ServeOptions& options) {
@@ -94,11 +98,6 @@ void add_capacity_flags(const Flags& add, ServeOptions& options) {
               "Alternatives that a request may ask for");
   add.fraction("--gpu-memory-utilization", options.kv_budget.gpu_memory_utilization,
                /*may_be_whole=*/true, "The share of each GPU's memory to use");
-  add.choice("--kv-cache-dtype", options.executor.kv_cache_dtype,
-             {{"auto", KvCacheDType::kAuto},
-              {"fp8", KvCacheDType::kFp8},
-              {"fp8_e4m3", KvCacheDType::kFp8}},
-             "auto is --dtype; fp8 takes one byte for each element");
   add.value("--kv-cache-memory-bytes", options.kv_budget.bytes,
             "Each rank's KV cache, such as 8G [default: what is left on a GPU, 4G on the CPU]")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
@@ -108,6 +107,8 @@ void add_capacity_flags(const Flags& add, ServeOptions& options) {
 }
 
 void add_request_flags(const Flags& add, ServeOptions& options) {
+  add.list("--served-model-name", options.served_model_names,
+           "The names that clients may give; answers bear the first [default: MODEL]");
   add.value("--chat-template", options.chat_template,
             "A Jinja template, or its file [default: the checkpoint's]");
   add.flag("--enable-prefix-caching,!--no-enable-prefix-caching", options.prefix_caching,
@@ -116,6 +117,30 @@ void add_request_flags(const Flags& add, ServeOptions& options) {
               "Requests that wait or run; more are refused");
   add.number("--request-timeout", options.frontend.request_timeout_s, 0, kMaxTimeoutSeconds,
              "Seconds after which a request is ended; 0 is never");
+}
+
+void add_quantize_flags(const Flags& add, OfflineCommand& command, QuantizeOptions& options) {
+  using enum quantize::Scheme;
+  quantize::Settings& settings = options.settings;
+  add.value("OUT", options.out, "The folder to write");
+  add.choice("--scheme", settings.scheme, {{"int8", kInt8}, {"fp8", kFp8}, {"int4", kInt4}},
+             "int8 and fp8 are of weights and activations, int4 of weights alone");
+  add.value("--text", command.text, "A UTF-8 file to calibrate and measure on; int8 needs one");
+  add.value("--eval-text", options.eval_text,
+            "A UTF-8 file to measure on [default: the start of --text, held out]");
+  add.integer("--calibration-windows", options.calibration_windows, 1, kMaxWindows,
+              "The most windows to calibrate on");
+  add.integer("--eval-windows", command.eval_windows, 0, kMaxWindows,
+              "The most windows to measure perplexity on; 0 skips it [default: 16]");
+  add.number("--smoothing-strength", settings.smoothing_strength, 0, 1,
+             "How much of the activations' outliers is moved into the weights");
+  add.choice("--group-size", settings.group_size,
+             {{"128", 128}, {"64", 64}, {"32", 32}, {"16", 16}},
+             "Of int4; halved for a layer until it divides the layer's inputs");
+  add.value("--max-shard-size", settings.max_shard_bytes, "Of each file of weights, such as 5GB")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->transform(refuse_negative);
+  add.flag("--overwrite", options.overwrite, "Replace the checkpoint that OUT holds");
 }
 
 // An empty one is what a shell makes of a variable that is not set. The message never has the key.
@@ -151,6 +176,7 @@ class Parser {
       if (client.takes_model) add_server_flags(*client.app, "--model");
     }
     add_overlap_bench_flags();
+    add_offline_flags();
   }
 
   CommandLine parse(std::span<const char* const> arguments) {
@@ -172,6 +198,7 @@ class Parser {
       throw std::invalid_argument(error.what());
     }
     if (*serve_) return {serve_command(*serve_), log_};
+    if (*quantize_ || *perplexity_) return {offline_command(arguments), log_};
     if (*worker_) return {worker_command(), log_};
     for (const ClientSubcommand& client : clients_) {
       if (*client.app) return {client_command(client), log_};
@@ -191,8 +218,8 @@ class Parser {
  private:
   void add_server_flags(CLI::App& command, const char* model_flag) {
     const Flags add(command, kServerGroup);
-    add.value(model_flag, server_.model.name, "A folder, or a Hugging Face name such as ORG/NAME");
-    add.value("--config", config_path_, "A file of `flag: value` or `flag = value` lines");
+    add_model_flags(add, server_, model_flag);
+    add_config_flag(add);
     add.value("--host", server_.api.host, "The address to listen on");
     add.integer("--grpc-port", server_.api.port, 0, 65535, "0 picks a free port");
     add.integer("--port", server_.http_port, 0, 65535, "For HTTP; 0 picks a free port")
@@ -200,7 +227,10 @@ class Parser {
     add.integer("--tensor-parallel-size,--tp", server_.placement.ranks, 1, kMaxRanks,
                 "Ranks [default: as many as --gpus names, or 1]");
     add_device_flags(add, server_.placement);
-    add_model_flags(add, server_);
+    add_quantization_flags(add, server_);
+    add.choice("--load-format", server_.executor.load_format,
+               {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}},
+               "dummy makes random weights from config.json alone");
     add_capacity_flags(add, server_);
     add_request_flags(add, server_);
     add_overlap_flags(add, server_.executor.overlap);
@@ -214,6 +244,10 @@ class Parser {
                "json is one object a line");
     add.value("--log-level", log_.level, "The least that is logged")
         ->check(CLI::IsMember(std::vector<std::string>{"debug", "info", "warning", "error"}));
+  }
+
+  void add_config_flag(const Flags& add) {
+    add.value("--config", config_path_, "A file of `flag: value` or `flag = value` lines");
   }
 
   void add_key_flag(CLI::App& command, const char* help) {
@@ -243,15 +277,60 @@ class Parser {
     add_server_flags(*overlap_, "MODEL,--model");
   }
 
+  void add_offline_flags() {
+    const Flags quantize(*quantize_);
+    add_model_flags(quantize, server_, "MODEL");
+    add_quantize_flags(quantize, offline_, quantize_options_);
+
+    const Flags perplexity(*perplexity_);
+    add_model_flags(perplexity, server_, "MODEL,--model");
+    perplexity.value("--text", offline_.text, "The UTF-8 file to measure on");
+    perplexity.integer("--eval-windows", offline_.eval_windows, 1, kMaxWindows,
+                       "Measure only on so many, from the start [default: all]");
+    add_quantization_flags(perplexity, server_);
+
+    for (const Flags& add : {quantize, perplexity}) {
+      add.tokens("--window", offline_.window, 2, kMaxStepTokens,
+                 "Tokens that the model reads as one text [default: 512]");
+      add_device_flags(add, server_.placement);
+      add_config_flag(add);
+      add.flag("--json", offline_.json, "Print JSON");
+    }
+  }
+
+  OfflineCommand offline_command(std::span<const char* const> arguments) {
+    // Only a typed word asks to replace a checkpoint.
+    const ServeOptions server =
+        serve_command(*quantize_ ? *quantize_ : *perplexity_, {"overwrite"});
+    if (server.placement.gpus.size() > 1) throw std::invalid_argument("--gpus takes one GPU here");
+    offline_.arguments.assign(arguments.begin() + 1, arguments.end());
+    offline_.model = server.model;
+    offline_.placement = server.placement;
+    offline_.executor = server.executor;
+    offline_.quantization = server.quantization;
+    if (*perplexity_) {
+      if (offline_.text.empty()) throw std::invalid_argument("weft perplexity needs --text FILE");
+      return offline_;
+    }
+    if (quantize_options_.out.empty()) throw std::invalid_argument("weft quantize needs an OUT");
+    if (offline_.text.empty() && quantize_options_.settings.scheme == quantize::Scheme::kInt8) {
+      throw std::invalid_argument(
+          "--scheme int8 needs --text FILE to calibrate on; fp8 and int4 can do without");
+    }
+    quantize_options_.settings.dtype = server.executor.dtype;
+    offline_.quantize = quantize_options_;
+    return offline_;
+  }
+
   ServeOptions server_options() {
     check_placement(server_.placement);
     if (enforce_eager_) server_.executor.graphs = false;
     return server_;
   }
 
-  ServeOptions serve_command(CLI::App& command) {
-    read_variables(command);
-    if (!config_path_.empty()) read_config(command, config_path_);
+  ServeOptions serve_command(CLI::App& command, const std::vector<std::string>& typed_only = {}) {
+    read_variables(command, typed_only);
+    if (!config_path_.empty()) read_config(command, config_path_, typed_only);
     if (server_.model.name.empty()) {
       throw std::invalid_argument("weft " + std::string(*bench_ ? "bench " : "") +
                                   command.get_name() + " needs a MODEL");
@@ -312,10 +391,14 @@ class Parser {
   WorkerCommand worker_options_;
   std::string address_ = server_.api.host + ":" + std::to_string(server_.api.port);
   OverlapBenchOptions overlap_options_;
+  OfflineCommand offline_;
+  QuantizeOptions quantize_options_;
 
   CLI::App app_{"Serves a language model over any number of GPUs or CPU ranks.", "weft"};
   CLI::App* serve_ = app_.add_subcommand("serve", "Serve a model over HTTP and gRPC");
   CLI::App* worker_ = app_.add_subcommand("worker", "Run one rank; `weft serve` starts these");
+  CLI::App* quantize_ = app_.add_subcommand("quantize", "Write a quantized checkpoint");
+  CLI::App* perplexity_ = app_.add_subcommand("perplexity", "Measure a model on a text file");
   std::vector<ClientSubcommand> clients_ = add_client_commands(app_);
   CLI::App* bench_ = app_.get_subcommand("bench");
   CLI::App* overlap_ =

@@ -8,6 +8,7 @@
 
 #include "weft/server/commands/bench_overlap.h"
 #include "weft/server/commands/client_commands.h"
+#include "weft/server/commands/offline.h"
 #include "weft/server/commands/serve.h"
 #include "weft/server/common/log.h"
 
@@ -31,7 +32,8 @@ struct ClientCommand {
 };
 
 struct CommandLine {
-  std::variant<PrintCommand, ServeOptions, WorkerCommand, ClientCommand, OverlapBenchOptions>
+  std::variant<PrintCommand, ServeOptions, WorkerCommand, ClientCommand, OverlapBenchOptions,
+               OfflineCommand>
       command;
   LogOptions log{};
 };

@@ -6,10 +6,23 @@
 #include <vector>
 
 #include "weft/engine/backend/cuda/cuda_device.h"
+#include "weft/server/commands/command_line.h"
 #include "weft/server/worker/worker.h"
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
+  if (!words.empty() && words[0] == "offline") {
+    const weft::CommandLine line = weft::parse_command_line({argv + 1, argv + argc});
+    const weft::Log log(line.log);
+    const auto& command = std::get<weft::OfflineCommand>(line.command);
+    const weft::PlacementOptions& wanted = command.placement;
+    const auto open_gpu = [&](int /*threads*/) {
+      return weft::make_cuda_device(wanted.gpus.empty() ? 0 : wanted.gpus.front(),
+                                    wanted.max_capability);
+    };
+    weft::run_offline(command, open_gpu, std::cout);
+    return EXIT_SUCCESS;
+  }
   if (words.size() == 1 && words[0] == "count") {
     std::cout << weft::cuda_device_count() << '\n';
     return EXIT_SUCCESS;
@@ -23,7 +36,8 @@ int main(int argc, char** argv) try {
                       .open_device = [=] { return weft::make_cuda_device(gpu, most); }});
   }
   std::cerr << "usage: weft-worker-cuda count | join ADDRESS GPU MAX_CAPABILITY|0 [RANK]\n"
-               "  `weft serve` and `weft worker` run this program for you\n";
+               "                        | offline ARGUMENTS\n"
+               "  `weft` runs this program for you\n";
   return 2;
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';

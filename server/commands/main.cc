@@ -36,6 +36,14 @@ void run(const WorkerCommand& command) {
   run_worker({command.join, command.rank, "cpu", open_cpu});
 }
 
+void run(const OfflineCommand& command) {
+  if (place_ranks(command.placement, inspect_machine(command.placement.device)).on_cuda()) {
+    become(cuda_offline_program(command.arguments));
+  }
+  const auto open_cpu = [](int threads) { return make_cpu_device({.threads = threads}); };
+  run_offline(command, open_cpu, std::cout);
+}
+
 void run(const ClientCommand& command) {
   const auto act_on = [&](const std::string& address, const std::stop_token& stop) {
     run_client_action(command.action, address, command.api_key, std::cout, stop);

@@ -82,6 +82,11 @@ Placement place_ranks(const PlacementOptions& options, const Machine& machine) {
   return {.ranks = ranks, .threads = options.threads.value_or(std::max(machine.cores / ranks, 1))};
 }
 
+Program cuda_offline_program(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), "offline");
+  return {cuda_worker_path(), std::move(arguments)};
+}
+
 Program worker_program(const Placement& placement, int rank, const std::string& address) {
   Program program{this_program(), {"worker", "--join", address, "--rank", std::to_string(rank)}};
   if (!placement.on_cuda()) {

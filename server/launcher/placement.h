@@ -40,6 +40,9 @@ Machine inspect_machine(DeviceChoice device);
 // Throws std::runtime_error if the machine lacks what the options ask for.
 Placement place_ranks(const PlacementOptions& options, const Machine& machine);
 
+// The program that `weft quantize` and `weft perplexity` turn into on a GPU, given their arguments.
+Program cuda_offline_program(std::vector<std::string> arguments);
+
 // `weft worker` for one rank of the placement.
 Program worker_program(const Placement& placement, int rank, const std::string& address);
 

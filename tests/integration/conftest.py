@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("agreement", "harness")
+pytest.register_assert_rewrite("agreement", "harness", "quantizing")
 
 from checkpoints import Checkpoint  # noqa: E402
 from harness import Build, Server, flags  # noqa: E402
+from random_text import random_text  # noqa: E402
 
 # Small enough for several servers to share a GPU, or two cores.
 SERVE_DEFAULTS = {
@@ -70,6 +71,13 @@ def _skip_without_gpu(request):
 def checkpoint_named(tmp_path_factory):
     """Writes a fresh copy of a random checkpoint."""
     return lambda name: Checkpoint(name, tmp_path_factory.mktemp(name))
+
+
+@pytest.fixture(scope="session")
+def text_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "text.txt"
+    path.write_text(random_text(), encoding="utf-8")
+    return path
 
 
 @pytest.fixture

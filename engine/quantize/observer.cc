@@ -1,0 +1,75 @@
+#include "weft/engine/quantize/observer.h"
+
+#include <stdexcept>
+#include <utility>
+
+namespace weft::quantize {
+
+class Observer::WatchedStream final : public Stream {
+ public:
+  WatchedStream(Observer& observer, Stream& inner) : observer_(observer), inner_(inner) {}
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    inner_.copy(to, from, bytes);
+  }
+  void record(Event& event) override { inner_.record(event); }
+  void wait(Event& event) override { inner_.wait(event); }
+  void synchronize() override { inner_.synchronize(); }
+
+ private:
+  void enqueue(const Op& op) override {
+    if (const auto* gemm = std::get_if<Gemm>(&op)) observer_.observe(gemm->x.values, inner_);
+    inner_.launch(op);
+  }
+
+  Observer& observer_;
+  Stream& inner_;
+};
+
+class Observer::WatchedStage final : public Stage {
+ public:
+  WatchedStage(Observer& observer, std::unique_ptr<Stage> inner)
+      : observer_(observer), inner_(std::move(inner)) {}
+
+  Tail run(const Chunk& chunk, const Context& ctx) const override {
+    WatchedStream body(observer_, ctx.stream);
+    return [this, tail = inner_->run(chunk, {body, ctx.arena, ctx.gemm})](
+               Range rows, const Matrix& partial, const Context& ctx) {
+      WatchedStream stream(observer_, ctx.stream);
+      tail(rows, partial, {stream, ctx.arena, ctx.gemm});
+    };
+  }
+  std::size_t scratch_bytes(int rows) const override { return inner_->scratch_bytes(rows); }
+  bool reads_earlier_rows() const override { return inner_->reads_earlier_rows(); }
+  bool has_long_body() const override { return inner_->has_long_body(); }
+
+ private:
+  Observer& observer_;
+  std::unique_ptr<Stage> inner_;
+};
+
+void Observer::attach(Pipeline& pipeline) {
+  for (Pipeline::Link& link : pipeline.links) {
+    link.stage = std::make_unique<WatchedStage>(*this, std::move(link.stage));
+  }
+}
+
+void Observer::observe(const Matrix& x, Stream& stream) {
+  if (!started_) return;
+  ColumnStats& stats = inputs_[next_++ % inputs_.size()];
+  if (x.cols != stats.cols() || !is_float(x.dtype)) {
+    throw std::logic_error("the model's linear layers are not those that calibration expects");
+  }
+  const std::size_t bytes = x.row(x.rows - 1) + x.row_bytes() - x.row(0);
+  if (bytes > host_bytes_) {
+    host_ = device_.allocate_host(bytes);
+    host_bytes_ = bytes;
+  }
+  stream.copy(host_.get(), x.data, bytes);
+  stream.synchronize();
+  Matrix copy = x;
+  copy.data = host_.get();
+  stats.add_relative(copy, pool_);
+}
+
+}  // namespace weft::quantize
