@@ -44,8 +44,9 @@ __device__ int part_of(const HeadMap& map, int head) {
 }
 
 __device__ Floats dequantized(const RotateAndCache& op, int row, int head, int index) {
-  return widen<std::int32_t>(row_of<std::int32_t, SumPacket>(op.sums, row)[index],
-                             factor_of(op.sum_scales[part_of(op.heads, head)], row));
+  const InputScale& scale = op.sum_scales[part_of(op.heads, head)];
+  return widen<std::int32_t>(row_of<std::int32_t, SumPacket>(op.sums, row)[index]) *
+         ((scale.per_row != nullptr ? scale.per_row[row] : 1) * scale.global);
 }
 
 // Writes packet `packet` of a head of keys or values.
