@@ -75,7 +75,7 @@ void expand(const Grid& grid, int block, Range outputs, int rows, std::span<cons
 void check_fits_float16(const StoredLayer& layer) {
   constexpr float kLargestFloat16 = 65504;
   const Scheme& scheme = layer.scheme;
-  float reach = static_cast<float>(1 << (scheme.bits - 1));
+  auto reach = static_cast<float>(1 << (scheme.bits - 1));
   if (scheme.numbers == Scheme::Numbers::kFp8) reach = quantized_peak(DType::kF8);
   if (scheme.numbers == Scheme::Numbers::kTable) reach = 1;
   for (const float scale : layer.scales.values) {

@@ -63,7 +63,7 @@ std::optional<std::string> method_by_keys(const Config& config) {
 
 // Tensors that lie among a layer's and do not bear on its weights.
 bool is_bystander(std::string_view name) {
-  return name == "k_scale" || name == "v_scale" || name == "output_scale" ||
+  return name == "q_scale" || name == "k_scale" || name == "v_scale" || name == "output_scale" ||
          name == "output_zero_point" || name == "_extra_state" || name.ends_with("._amax");
 }
 

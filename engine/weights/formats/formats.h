@@ -9,11 +9,11 @@
 namespace weft::formats {
 
 FormatRule awq(const Config& config);
-FormatRule compressed_tensors(const Config& config);
+FormatRule compressed_tensors(const Config& outer);
 FormatRule fp8(const Config& config);
 FormatRule gptq(const Config& config);
 FormatRule marlin(const Config& config);
-FormatRule modelopt(const Config& config);
+FormatRule modelopt(const Config& outer);
 FormatRule squeezellm(const Config& config);
 
 // What configs have in common.
