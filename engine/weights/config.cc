@@ -115,6 +115,7 @@ bool Config::holds(const std::string& key) const {
 
 template bool Config::holds<bool>(const std::string&) const;
 template bool Config::holds<std::string>(const std::string&) const;
+template bool Config::holds<std::vector<std::string>>(const std::string&) const;
 
 template <typename T>
 std::optional<T> Config::find(const std::string& key) const {

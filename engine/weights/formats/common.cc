@@ -168,7 +168,8 @@ void read_group_of_input(StoredModule& module, const std::string& name, StoredLa
 
 void read_input_scale(StoredModule& module, StoredLayer& layer) {
   if (!layer.scheme.inputs || layer.scheme.inputs->dynamic) return;
-  layer.input_scale = positive_scales(module, "input_scale", 1).front();
+  const char* name = module.has("activation_scale") ? "activation_scale" : "input_scale";
+  layer.input_scale = positive_scales(module, name, 1).front();
 }
 
 }  // namespace weft::formats

@@ -70,7 +70,7 @@ void fill_zeros(const ModuleSpec& module, StoredLayer& layer, At at) {
   if (!symmetric) layer.zeros = std::move(zeros);
 }
 void read_group_of_input(StoredModule& module, const std::string& name, StoredLayer& layer);
-// `input_scale`, if the scheme's inputs are static.
+// `input_scale`, or transformers' `activation_scale`, if the scheme's inputs are static.
 void read_input_scale(StoredModule& module, StoredLayer& layer);
 // The tensors of `fp8`, which ModelOpt shares.
 void read_fp8_layer(StoredModule& module, StoredLayer& layer);

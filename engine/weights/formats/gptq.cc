@@ -105,8 +105,11 @@ Overrides read_overrides(const Config& config, const Scheme& base) {
 // The ends of the names of the quantized layers. Empty for all.
 std::vector<std::string> read_listed(const Config& config) {
   using Lists = std::vector<std::vector<std::string>>;
+  const std::string key = "modules_in_block_to_quantize";
+  // optimum groups them by the order of quantization, and vLLM does not.
+  if (config.holds<std::vector<std::string>>(key)) return read_names(config, key);
   std::vector<std::string> ends;
-  for (const auto& list : config.get<Lists>("modules_in_block_to_quantize", Lists())) {
+  for (const auto& list : config.get<Lists>(key, Lists())) {
     ends.insert(ends.end(), list.begin(), list.end());
   }
   return ends;
