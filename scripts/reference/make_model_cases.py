@@ -5,7 +5,6 @@ Needs the `reference` group of pyproject.toml. docs/testing.md describes the fil
 
 import hashlib
 import itertools
-import json
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,8 +15,8 @@ import torch
 from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
-import sharded_int8
-from random_checkpoint import DATA, RECIPES, write_checkpoint
+import sharded_quantization
+from random_checkpoint import DATA, RECIPES, write_checkpoint, write_json
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REAL_PROMPTS = [
@@ -103,7 +102,7 @@ MIN_LEAD = 0.5
 def load(source: Path | str, dtype: torch.dtype, int8_ranks: int | None = None) -> PreTrainedModel:
     model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype, attn_implementation="eager")
     if int8_ranks:
-        sharded_int8.quantize(model, int8_ranks)
+        sharded_quantization.quantize(model, "int8", int8_ranks)
     return model
 
 
@@ -141,20 +140,19 @@ def find_case(models: Sequence[PreTrainedModel], length: int) -> dict[str, list[
     return {"prompt": prompt, "answer": answer}
 
 
-def write_json(path: Path, entries: Mapping[str, object]) -> None:
-    """One entry to a line, which keeps the files short and their diffs readable."""
-    lines = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items()]
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-
-
 def write_recipe(recipe: Path, settings: Mapping[str, Any], scratch: Path) -> None:
-    config = AutoConfig.for_model(**COMMON, **settings)
+    config = AutoConfig.for_model(**COMMON | dict(settings))
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(scratch)
     recipe.mkdir(parents=True, exist_ok=True)
     (recipe / "config.json").write_text((scratch / "config.json").read_text())
     with safe_open(scratch / "model.safetensors", "pt") as saved:
         names = saved.keys()
         write_json(recipe / "tensors.json", {n: saved.get_slice(n).get_shape() for n in names})
+
+
+def error_of(actual: torch.Tensor, expected: torch.Tensor) -> dict[str, float]:
+    error = actual - expected
+    return {"max": error.abs().max().item(), "rms": error.square().mean().sqrt().item()}
 
 
 def write_expected(recipe: Path, folder: Path) -> None:
@@ -167,9 +165,8 @@ def write_expected(recipe: Path, folder: Path) -> None:
     for name, ranks in variants.items():
         rounded = load(folder, torch.bfloat16, ranks)
         expected = torch.stack([score(exact[name], **case) for case in cases])
-        error = torch.stack([score(rounded, **case) for case in cases]) - expected
         logprobs[name] = expected.numpy()
-        errors[name] = {"max": error.abs().max().item(), "rms": error.square().mean().sqrt().item()}
+        errors[name] = error_of(torch.stack([score(rounded, **case) for case in cases]), expected)
     np.savez(recipe / "logprobs.npz", **logprobs)
     columns = {f"{key}s": [case[key] for case in cases] for key in ("prompt", "answer")}
     write_json(recipe / "expected.json", {**columns, "bfloat16_error": errors})

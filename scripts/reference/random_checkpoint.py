@@ -13,11 +13,25 @@ import shutil
 import string
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Tensor = NDArray[np.floating]
+# As a file holds it. The types that numpy lacks are records of their bits.
+Stored = NDArray[Any]
+BFLOAT16 = np.dtype([("bfloat16", "<u2")])
+FLOAT8 = np.dtype([("e4m3", "u1")])
+DTYPE_NAMES: dict[np.dtype[Any], str] = {
+    BFLOAT16: "BF16",
+    FLOAT8: "F8_E4M3",
+    np.dtype("<f2"): "F16",
+    np.dtype("<f4"): "F32",
+    np.dtype("i1"): "I8",
+    np.dtype("<i4"): "I32",
+    np.dtype("<i8"): "I64",
+}
 
 DATA = Path(__file__).resolve().parents[2] / "tests" / "data"
 RECIPES = DATA / "checkpoints"
@@ -46,16 +60,48 @@ def random_tensors(recipe: Path) -> dict[str, Tensor]:
     return {name: random_tensor(name, shape) for name, shape in shapes.items()}
 
 
-def write_safetensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    """Saves in bfloat16, a type that numpy, and so the safetensors package's writer, lacks."""
+def to_bfloat16(tensor: Tensor) -> Stored:
+    """Drops the low bits, so the values should need none."""
+    words = np.asarray(tensor, np.float32).view(np.uint32)
+    return np.asarray(words >> 16, "<u2").view(BFLOAT16)
+
+
+def write_stored(path: Path, tensors: Mapping[str, Stored]) -> None:
+    """Writes safetensors. That package's own writer has only numpy's types."""
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     data = bytearray()
     for name, tensor in tensors.items():
         begin = len(data)
-        data += (tensor.astype(np.float32).view(np.uint32) >> 16).astype("<u2").tobytes()
-        header[name] = {"dtype": "BF16", "shape": tensor.shape, "data_offsets": [begin, len(data)]}
+        data += tensor.tobytes()
+        dtype = DTYPE_NAMES[tensor.dtype]
+        header[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": [begin, len(data)]}
     text = json.dumps(header).encode()
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def read_stored(path: Path) -> dict[str, Stored]:
+    content = path.read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:start])
+    header.pop("__metadata__", None)
+    dtypes = {name: dtype for dtype, name in DTYPE_NAMES.items()}
+    data = np.frombuffer(content, np.uint8, offset=start)
+    return {
+        name: data[slice(*entry["data_offsets"])]
+        .view(dtypes[entry["dtype"]])
+        .reshape(entry["shape"])
+        for name, entry in header.items()
+    }
+
+
+def write_safetensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    write_stored(path, {name: to_bfloat16(tensor) for name, tensor in tensors.items()})
+
+
+def write_json(path: Path, entries: Mapping[str, object]) -> None:
+    """One entry to a line, which keeps the files short and their diffs readable."""
+    lines = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items()]
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def write_tokenizer(path: Path, vocab_size: int) -> None:

@@ -59,13 +59,30 @@ def assert_within_twice_bfloat16_error(server, checkpoint, variant):
     assert_error_is_small(error, checkpoint.bfloat16_error[variant])
 
 
-def assert_error_is_small(error, bfloat16_error):
+def assert_error_is_small(error, reference_error):
     """The largest error finds a wrong row or column, and the mean one a small, general fault."""
     measured = {"max": np.abs(error).max(), "rms": np.sqrt(np.square(error).mean())}
-    ratios = {kind: measured[kind] / bfloat16_error[kind] for kind in measured}
+    ratios = {kind: measured[kind] / reference_error[kind] for kind in measured}
     summary = ", ".join(f"{kind} {ratio:.2f}" for kind, ratio in ratios.items())
-    print(f"logit error as a multiple of the bfloat16 reference's: {summary}")
+    print(f"logit error as a multiple of the 16-bit reference's: {summary}")
     assert all(ratio <= 2 for ratio in ratios.values()), f"logit error too large: {summary}"
+
+
+def assert_quantized_agrees(actual, checkpoint, variant, dtype):
+    """Where activations are rounded to 8 bits, the last bit of a sum can tip one of them.
+
+    That tips more in each later layer and position, until the error is near bfloat16's. So those
+    checkpoints get bfloat16's bound in every dtype, and in float32 must also be exact at a third of
+    the positions, which a scale or a shard of any other size leaves none of.
+    """
+    error = actual - checkpoint.logprobs(variant)
+    tips = checkpoint.rounds_activations
+    if dtype == "float32":
+        exact = (np.abs(error).max(axis=-1) <= FLOAT32_TOLERANCE).mean()
+        print(f"share of the positions within {FLOAT32_TOLERANCE}: {exact:.2f}")
+        assert exact >= (1 / 3 if tips else 1), f"logit error too large: {exact:.0%} are exact"
+    own = checkpoint.float16_error if dtype == "float16" and not tips else checkpoint.bfloat16_error
+    assert_error_is_small(error, own[variant])
 
 
 def assert_real_model_agrees(server):

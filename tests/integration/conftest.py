@@ -8,7 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("agreement", "harness", "quantizing")
 
-from checkpoints import Checkpoint  # noqa: E402
+from checkpoints import Checkpoint, QuantizedCheckpoint  # noqa: E402
 from harness import Build, Server, flags  # noqa: E402
 from random_text import random_text  # noqa: E402
 
@@ -78,6 +78,39 @@ def text_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "text.txt"
     path.write_text(random_text(), encoding="utf-8")
     return path
+
+
+@pytest.fixture
+def quantized(tmp_path_factory):
+    """Writes a fresh copy of one of format_cases.py."""
+    return lambda name: QuantizedCheckpoint(name, tmp_path_factory.mktemp(name))
+
+
+@pytest.fixture
+def serve_quantized(serve, gpu_count):
+    """Serves such a checkpoint with the flags of its case."""
+
+    def start(checkpoint, ranks, device="cpu", dtype="float32", **options):
+        case = checkpoint.case
+        defaults = {
+            "quantization": case.on_load,
+            "kv_cache_dtype": "fp8" if case.cache_scales else None,
+            "overlap": "interleave",
+            "enforce_eager": True,
+            "swap_space": 0,
+            "max_num_seqs": len(checkpoint.prompts),
+            "kv_cache_memory_bytes": 8 << 20,
+        }
+        if device == "cuda":
+            defaults["gpus"] = ",".join(str(rank % gpu_count) for rank in range(ranks))
+        server = serve(
+            checkpoint.folder, device=device, tp=ranks, dtype=dtype, **defaults | options
+        )
+        assert server.status().model.dtype == dtype
+        assert all(rank.device.startswith(device) for rank in server.replica().ranks)
+        return server
+
+    return start
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""In each module, save(case, folder) has one library write a case's checkpoint."""
