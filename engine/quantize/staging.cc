@@ -69,7 +69,7 @@ void OpenFile::sync() {
   if (fsync(descriptor_) != 0 && errno != EINVAL) cannot_write(path_);
 }
 
-bool OpenFile::try_lock() {
+bool OpenFile::try_lock() const {
   if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
   struct stat status{};
   return fstat(descriptor_, &status) == 0 && status.st_nlink > 0;

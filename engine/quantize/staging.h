@@ -24,7 +24,7 @@ class OpenFile {
   void write(std::uint64_t offset, std::span<const std::byte> bytes);
   void sync();
   // False if another process holds the lock, or has removed the file. A lock ends with its process.
-  bool try_lock();
+  bool try_lock() const;
 
  private:
   std::filesystem::path path_;

@@ -142,7 +142,7 @@ def test_a_second_run_is_refused_and_clears_up_once_the_first_is_killed(
 
 
 def test_a_checkpoint_that_appears_meanwhile_is_kept(shared_llama, start_calibrating, out):
-    process = start_calibrating(calibration_windows=100)
+    process = start_calibrating(calibration_windows=200)
     shutil.copytree(shared_llama.folder, out)
     process.send_signal(signal.SIGCONT)
     assert process.wait(TIMEOUT_S) == 1
@@ -214,7 +214,7 @@ def test_progress_is_redrawn_on_a_terminal_alone(build, shared_llama, out, text_
     log = build.run(*command).stderr
     phases = ["checking weights", "loading", "perplexity before", "calibrating", "writing"]
     phases += ["loading", "perplexity after"]
-    assert [line for line in log.split("\n") if "%" not in line] == [*phases, ""]
+    assert [line for line in log.split("\n") if ":" not in line] == [*phases, ""]
 
     screen, terminal = pty.openpty()
     with build.spawn(*command, stderr=terminal), os.fdopen(screen, "rb", buffering=0) as reader:
