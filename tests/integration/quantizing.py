@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from harness import flags
-from random_checkpoint import DATA
+from random_checkpoint import BFLOAT16, DATA, DTYPE_NAMES, FLOAT8, read_stored
 from random_text import CASE_WINDOW
 
 SCHEMES = ["int8", "fp8", "int4"]
@@ -39,30 +39,20 @@ def contents(folder):
     }
 
 
-def header_and_data(file, aligned=True):
+def header_and_data(file):
     """Asserts what safetensors demands, and that every tensor is aligned."""
     content = file.read_bytes()
     start = 8 + int.from_bytes(content[:8], "little")
     header = json.loads(content[8:start])
     assert header.pop("__metadata__") == {"format": "pt"}
+    sizes = {name: dtype.itemsize for dtype, name in DTYPE_NAMES.items()}
     end = 0
     for entry in sorted(header.values(), key=lambda entry: entry["data_offsets"]):
-        size = np.dtype(STORED[entry["dtype"]]).itemsize
-        assert (start + end) % size == 0 or not aligned
+        size = sizes[entry["dtype"]]
+        assert (start + end) % size == 0
         assert entry["data_offsets"] == [end, end := end + size * np.prod(entry["shape"])]
     assert start + end == len(content)
     return header, content[start:]
-
-
-STORED = {
-    "F32": "<f4",
-    "F16": "<f2",
-    "BF16": "<u2",
-    "F8_E4M3": "u1",
-    "I8": "i1",
-    "I32": "<u4",
-    "I64": "<i8",
-}
 
 
 def fp8_values(codes):
@@ -71,17 +61,13 @@ def fp8_values(codes):
     return np.where(codes & 127 == 127, np.nan, np.where(codes & 128, -size, size))
 
 
-def read_tensors(folder, aligned=True):
+def read_tensors(folder):
     tensors = {}
     for file in folder.glob("*.safetensors"):
-        header, data = header_and_data(file, aligned)
-        for name, entry in header.items():
-            values = np.frombuffer(data[slice(*entry["data_offsets"])], STORED[entry["dtype"]])
-            if entry["dtype"] == "BF16":
-                values = (values.astype(np.uint32) << 16).view(np.float32)
-            elif entry["dtype"] == "F8_E4M3":
-                values = fp8_values(values)
-            tensors[name] = values.reshape(entry["shape"])
+        for name, values in read_stored(file).items():
+            if values.dtype == BFLOAT16:
+                values = (values.view("<u2").astype(np.uint32) << 16).view(np.float32)
+            tensors[name] = fp8_values(values.view("u1")) if values.dtype == FLOAT8 else values
     return tensors
 
 

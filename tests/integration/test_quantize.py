@@ -150,7 +150,7 @@ def test_int4_is_closer_than_plain_rounding(build, llama, tmp_path, group_size, 
     tensors = llama.tensors()
     tensors |= {name: w * w[::-1] for name, w in linear_weights(tensors).items()}
     llama.write_tensors(tensors)
-    tensors = read_tensors(llama.folder, aligned=False)
+    tensors = read_tensors(llama.folder)
     report_of(build, "quantize", llama.folder, tmp_path, scheme="int4", group_size=group_size)
     written = read_tensors(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())["quantization_config"]
@@ -248,7 +248,7 @@ def test_a_matrix_of_several_bands_is_written_whole(build, tmp_path):
     random_checkpoint.write_checkpoint(recipe, tmp_path / "wide")
     report_of(build, "quantize", tmp_path / "wide", tmp_path / "out", scheme="int4")
     written = read_tensors(tmp_path / "out")
-    for name, values in linear_weights(read_tensors(tmp_path / "wide", aligned=False)).items():
+    for name, values in linear_weights(read_tensors(tmp_path / "wide")).items():
         assert np.abs(weight_of(written, name) - values).max() < np.abs(values).max() / 3, name
 
 
