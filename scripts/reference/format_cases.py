@@ -1,6 +1,7 @@
 """The quantized checkpoints that the tests serve. docs/format-tests.md describes them."""
 
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Mapping
@@ -33,6 +34,7 @@ from random_layers import (
 
 FORMATS = DATA / "formats"
 MODELS = DATA / "format_models"
+FUSIONS = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "gate_up_proj": ["gate_proj", "up_proj"]}
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Case:
     scheme: Scheme | None = None
     # By a pattern that is searched for in a layer's name. None leaves the layer unquantized.
     exceptions: Mapping[str, Scheme | None] = field(default_factory=dict)
+    # Whether the parts of FUSIONS are stored as one layer, with one scale.
+    fused: bool = False
     # The server's --quantization.
     on_load: str | None = None
     # Anything but None is served with --kv-cache-dtype fp8.
@@ -110,6 +114,10 @@ class Case:
                 layers[name] = random_layer(
                     name, (outputs, inputs), scheme, self.format.scale_dtype
                 )
+        for first, *others in FUSIONS.values() if self.fused else []:
+            for name, other in itertools.product(layers, others):
+                if name.endswith(first):
+                    layers[name.replace(first, other)].scales = layers[name].scales
         return layers
 
     def cache(self) -> dict[str, list[Tensor]]:
@@ -140,7 +148,18 @@ class Case:
         for name, pair in self.cache().items():
             for suffix, scales in zip(self.format.cache_scale_names, pair, strict=True):
                 tensors[f"{name}.{suffix}"] = layouts.to_dtype(scales, self.format.scale_dtype)
-        return tensors | {n: layouts.to_dtype(t, self.format.dtype) for n, t in floats.items()}
+        tensors |= {n: layouts.to_dtype(t, self.format.dtype) for n, t in floats.items()}
+        if self.fused:
+            fuse(tensors)
+        return tensors
+
+
+def fuse(tensors: dict[str, Stored]) -> None:
+    for whole, parts in FUSIONS.items():
+        for name in [name for name in tensors if f".{parts[0]}." in name]:
+            pieces = [tensors.pop(name.replace(parts[0], part)) for part in parts]
+            joined = np.concatenate(pieces) if pieces[0].ndim else pieces[0]
+            tensors[name.replace(parts[0], whole)] = joined
 
 
 def is_conv1d(layer: str) -> bool:
@@ -218,6 +237,7 @@ CASES = {
     "fp8_dynamic": Case(FP8, "plain", Scheme("fp8", 8, TENSOR, DYNAMIC), {LAST_MLP: None}),
     "fp8_block": Case(FP8_BY_TRANSFORMERS, "uneven", FP8_BLOCK),
     "fp8_short_blocks": Case(FP8, "llama", FP8_BLOCK),
+    "fp8_fused": Case(FP8, "uneven", FP8_STATIC, fused=True),
     "fp8_gpt2": Case(FP8, "gpt2", FP8_STATIC),
     "modelopt": Case(MODELOPT, "uneven", FP8_STATIC, {LAST_MLP: None}),
     "modelopt_cache": Case(MODELOPT, "plain", FP8_STATIC, cache_scales="tensor"),

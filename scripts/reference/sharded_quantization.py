@@ -123,8 +123,10 @@ def quantize(model: PreTrainedModel, scheme: str, ranks: int, *, weight_only: bo
             linear.run_as([Shard(slice(width), round_to_int4(linear.weights, group))])
             continue
         rounding = functools.partial(round_rows, kind="fp8" if scheme == "fp8" else "int")
-        inputs = torch.Tensor.double if weight_only else rounding
-        linear.run_as([Shard(cut, rounding(linear.weights[:, cut]), inputs) for cut in linear.cuts])
+        shards = [Shard(cut, rounding(linear.weights[:, cut]), rounding) for cut in linear.cuts]
+        if weight_only:
+            shards = [Shard(s.inputs, s.weights.to(model.dtype).double()) for s in shards]
+        linear.run_as(shards)
 
 
 def use_layers(

@@ -136,9 +136,10 @@ def test_the_same_weights_as_gptq_and_gptq_v2_give_equal_logits(serve_quantized,
     np.testing.assert_array_equal(*logprobs)
 
 
-def test_fp8_qkv_fused_on_disk_shares_its_one_scale(serve_quantized, quantized):
-    checkpoint = quantized("fp8_gpt2")
-    assert checkpoint.stored["transformer.h.0.attn.c_attn.weight_scale"].size == 1
+def test_fp8_parts_fused_on_disk_share_their_one_scale(serve_quantized, quantized):
+    checkpoint = quantized("fp8_fused")
+    for whole in ["self_attn.qkv_proj", "mlp.gate_up_proj"]:
+        assert checkpoint.stored[f"model.layers.0.{whole}.weight_scale"].size == 1
     serve_and_check(serve_quantized, checkpoint, 2, turn=1)
 
 
