@@ -49,28 +49,30 @@ __device__ Floats dequantized(const RotateAndCache& op, int row, int head, int i
          ((scale.per_row != nullptr ? scale.per_row[row] : 1) * scale.global);
 }
 
-// Writes packet `packet` of a head of keys or values.
-template <typename Half>
-__device__ void store_in_cache(const RotateAndCache& op, int slot, int head, int packet,
-                               const Floats& x) {
-  const HeadMap& heads = op.heads;
-  const bool is_key = part_of(heads, head) == 1;
-  const int kv_head = head - heads.query_heads - (is_key ? 0 : heads.kv_heads);
-  const std::int64_t page = slot / kKvBlockTokens * heads.kv_heads + kv_head;
-  const std::int64_t index =
-      (page * kKvBlockTokens + slot % kKvBlockTokens) * (heads.head_size / kPacketSize) + packet;
-  void* const array = is_key ? op.cache.keys : op.cache.values;
-  if (op.cache.dtype != DType::kF8) {
-    static_cast<Packet*>(array)[index] = narrow<Half>(x);
-    return;
-  }
-  const float* const scales = is_key ? op.cache.key_scales : op.cache.value_scales;
-  const float scale = scales != nullptr ? scales[kv_head] : 1;
-  static_cast<uint2*>(array)[index] = to_fp8(map([=](float value) { return value / scale; }, x));
+__device__ int kv_head_of(const HeadMap& map, int head) {
+  return head - map.query_heads - (part_of(map, head) == 2 ? map.kv_heads : 0);
 }
 
+// Of a head of keys or values.
+__device__ float cache_scale(const RotateAndCache& op, int head) {
+  const float* scales = part_of(op.heads, head) == 1 ? op.cache.key_scales : op.cache.value_scales;
+  return scales != nullptr ? scales[kv_head_of(op.heads, head)] : 1;
+}
+
+// Where a head of keys or values goes. A Unit holds the elements of a packet.
+template <typename Unit>
+__device__ Unit* in_cache(const RotateAndCache& op, int slot, int head) {
+  const HeadMap& map = op.heads;
+  const std::int64_t page = slot / kKvBlockTokens * map.kv_heads + kv_head_of(map, head);
+  return static_cast<Unit*>(part_of(map, head) == 1 ? op.cache.keys : op.cache.values) +
+         (page * kKvBlockTokens + slot % kKvBlockTokens) * (map.head_size / kPacketSize);
+}
+
+// Which cache a kernel for floats writes. The one for sums finds out as it runs.
+enum class Form : std::uint8_t { kHalves, kFp8, kSums };
+
 // `lanes` is the length of a run: the packets of a head, rounded up to a power of two.
-template <typename Half, bool kNormalizes, bool kSums>
+template <typename Half, bool kNormalizes, Form kForm>
 __global__ __launch_bounds__(kThreads) void rotate_and_cache(
     const __grid_constant__ RotateAndCache op, int lanes) {
   __shared__ ByElement<float2, kWarpSize> turns;
@@ -98,6 +100,14 @@ __global__ __launch_bounds__(kThreads) void rotate_and_cache(
     query_weight = weight_of<Half>(op.query_norm, packet);
     key_weight = weight_of<Half>(op.key_norm, packet);
   }
+  constexpr bool kSums = kForm == Form::kSums;
+  const bool fp8 = kSums ? op.cache.dtype == DType::kF8 : kForm == Form::kFp8;
+  float scales[kHeadsPerThread] = {};
+#pragma unroll
+  for (int i = 0; i < kHeadsPerThread; ++i) {
+    if (fp8 && holds(head_at(i)) && head_at(i) >= map.query_heads)
+      scales[i] = cache_scale(op, head_at(i));
+  }
   await_previous_kernel();
 
   const int position = thread < pairs ? op.positions[row] : 0;
@@ -105,8 +115,8 @@ __global__ __launch_bounds__(kThreads) void rotate_and_cache(
   Packet inputs[kHeadsPerThread] = {};
 #pragma unroll
   for (int i = 0; i < kHeadsPerThread; ++i) {
-    if (!kSums && holds(head_at(i)))
-      inputs[i] = row_of<Half>(op.qkv, row)[head_at(i) * packets + packet];
+    if (kSums || !holds(head_at(i))) continue;
+    inputs[i] = row_of<Half>(op.qkv, row)[head_at(i) * packets + packet];
   }
   if (thread < pairs) {
     const float2 turn = turn_by(static_cast<float>(position) * frequency);
@@ -120,19 +130,19 @@ __global__ __launch_bounds__(kThreads) void rotate_and_cache(
     const int head = head_at(i);
     const bool is_query = head < map.query_heads;
     const bool is_value = head >= map.query_heads + map.kv_heads;
-    const Floats input = kSums && holds(head) ? dequantized(op, row, head, head * packets + packet)
-                                              : widen<Half>(inputs[i]);
-    Floats x = input;
+    Floats x = kSums && holds(head) ? dequantized(op, row, head, head * packets + packet)
+                                    : widen<Half>(inputs[i]);
 
     if constexpr (kNormalizes) {
       const float squares = reduce_lanes(fold(Sum(), 0, x * x), Sum(), lanes);
-      if ((is_query ? op.query_norm.kind : op.key_norm.kind) != NormKind::kNone) {
+      if (!is_value && (is_query ? op.query_norm.kind : op.key_norm.kind) != NormKind::kNone) {
         const float epsilon = is_query ? op.query_norm.epsilon : op.key_norm.epsilon;
         x = x * rsqrtf(squares / map.head_size + epsilon) *
             widen<Half>(is_query ? query_weight : key_weight);
       }
     }
 
+    const int rotated = is_value ? 0 : 2 * pairs;
     // Partners meet in shared memory, since `pairs` need not be a multiple of a packet.
 #pragma unroll
     for (int j = 0; j < kPacketSize; ++j) staged.slots[j][thread] = x[j];
@@ -140,20 +150,35 @@ __global__ __launch_bounds__(kThreads) void rotate_and_cache(
 #pragma unroll
     for (int j = 0; j < kPacketSize; ++j) {
       const int element = packet * kPacketSize + j;
-      if (element >= 2 * pairs) continue;
+      if (element >= rotated) continue;
       const float partner = staged[thread * kPacketSize + j + (element < pairs ? pairs : -pairs)];
       const float2 turn = turns.slots[j][packet];
       x[j] = x[j] * turn.x + partner * turn.y;
     }
     __syncwarp();
 
-    if (!holds(head)) continue;
-    if (is_query) {
-      row_of<Half>(op.qkv, row)[head * packets + packet] = narrow<Half>(x);
-    } else if (slot >= 0) {
-      store_in_cache<Half>(op, slot, head, packet, is_value ? input : x);
+    if (!holds(head) || (!is_query && slot < 0)) continue;
+    if (fp8 && !is_query) {
+      const Quantizer quantizer(DType::kF8, scales[i]);
+      in_cache<uint2>(op, slot, head)[packet] = quantizer(quantizer.saturated(x));
+    } else {
+      Packet* const to =
+          is_query ? row_of<Half>(op.qkv, row) + head * packets : in_cache<Packet>(op, slot, head);
+      to[packet] = narrow<Half>(x);
     }
   }
+}
+
+template <typename Half>
+auto kernel_for(const RotateAndCache& op) {
+  if (op.sums.present()) return &rotate_and_cache<Half, true, Form::kSums>;
+  const bool fp8 = op.cache.dtype == DType::kF8;
+  if (op.query_norm.kind != NormKind::kNone || op.key_norm.kind != NormKind::kNone) {
+    return fp8 ? &rotate_and_cache<Half, true, Form::kFp8>
+               : &rotate_and_cache<Half, true, Form::kHalves>;
+  }
+  return fp8 ? &rotate_and_cache<Half, false, Form::kFp8>
+             : &rotate_and_cache<Half, false, Form::kHalves>;
 }
 
 }  // namespace
@@ -172,15 +197,9 @@ void run(const RotateAndCache& op, Launcher& launcher) {
     for (void* cache : {op.cache.keys, op.cache.values}) {
       checker.aligned("the cache", Matrix::dense(cache, op.cache.dtype, 1, kKvBlockTokens * size));
     }
-    const bool normalizes =
-        op.query_norm.kind != NormKind::kNone || op.key_norm.kind != NormKind::kNone;
     const auto lanes = static_cast<int>(std::bit_ceil<unsigned>(size / kPacketSize));
     const int blocks = ceil_div(op.qkv.cols / size, kThreads / lanes * kHeadsPerThread);
-    // One kernel serves sums with norms and without.
-    const auto kernel = op.sums.present() ? rotate_and_cache<Half, true, true>
-                        : normalizes      ? rotate_and_cache<Half, true, false>
-                                          : rotate_and_cache<Half, false, false>;
-    launch("launching RotateAndCache", kernel,
+    launch("launching RotateAndCache", kernel_for<Half>(op),
            {.blocks = dim3(op.qkv.rows, blocks), .threads = kThreads}, launcher, op, lanes);
   });
 }

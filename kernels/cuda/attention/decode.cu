@@ -8,22 +8,15 @@
 namespace weft::cuda::attention {
 namespace {
 
-template <int kWarpCount, int kStageCount, int kBlocks, int kKeys = kDecodeStepKeys>
-struct Shape {
-  static constexpr int kWarps = kWarpCount;
-  static constexpr int kStages = kStageCount;
-  static constexpr int kBlocksPerSm = kBlocks;
-  static constexpr int kStepKeys = kKeys;
-};
-
-// On an H100 with 32/8 heads of 128, one sequence takes 3.3 us at context 256 and 47 us at 32,000;
-// two blocks of 4 warps and 3 stages take 3.8 and 49.
-using WideShape = Shape<8, 2, 1>;
-using Fp8Shape = Shape<8, 2, 2>;
-// Within the 99 KiB of compute capabilities 8.6 and 8.9.
-using SmallShape = Shape<4, 2, 1>;
+// A 16-bit block fills an SM. On an H100 with 32/8 heads of 128, one sequence takes 3.3 us at
+// context 256 and 47 us at 32,000; two blocks of 4 warps and 3 stages take 3.8 and 49. Two FP8
+// blocks share an SM: 256 contexts of 256 take 57 us, and 70 us with one block of twice the bytes.
+constexpr int kUsualWarps = 8;
+constexpr int kStages = 2;
+// Compute capabilities 8.6 and 8.9 have room for fewer 16-bit pipelines.
+constexpr int kFewerWarps = 4;
 constexpr int kLeastSharedBytes = 99 << 10;
-
+constexpr int kStageRows = 2 * kDecodeStepKeys;  // Keys, then values.
 // The splits of one sequence with 8 KV heads on an H100, so that they merge in one round trip.
 constexpr int kMergedSplits = 16;
 
@@ -76,13 +69,9 @@ __device__ Quad merge(int count, Part part) {
 }
 
 // One block's work: up to kDecodeQueries query heads of one sequence, over one split.
-template <typename F, typename S>
+template <typename F, int kWarps>
 class DecodeBlock {
   static constexpr int kHeadSize = F::kHeadSize;
-  static constexpr int kWarps = S::kWarps;
-  static constexpr int kStages = S::kStages;
-  static constexpr int kStepKeys = S::kStepKeys;
-  static constexpr int kStageRows = 2 * kStepKeys;  // Keys, then values.
   using T = typename F::Query;
   using Queries = SharedHeads<kHeadSize>;
   using Shared = SharedHeads<kHeadSize, F::kCacheBytes>;
@@ -104,8 +93,8 @@ class DecodeBlock {
         first_query_(blockIdx.x % plan.head_tiles * kDecodeQueries),
         queries_(min(group_.size() - first_query_, kDecodeQueries)),
         keys_(group_.keys_of(0)),
-        splits_(keys_, plan, kStepKeys),
-        value_scale_(cache_scale<F, typename F::Value>(op.cache.value_scales, kv_head_)) {}
+        splits_(keys_, plan),
+        value_scale_(cache_scale<F>(op.cache.value_scales, kv_head_)) {}
 
   __device__ bool needed() const { return split() < splits_.count(); }
 
@@ -113,18 +102,18 @@ class DecodeBlock {
   __device__ void attend() const {
     const Range block_steps = splits_.steps_of(split());
     const int steps = ceil_div(block_steps.size() - warp_index(), kWarps);
-    KvReader<Shared, kStepKeys, kWarps * kStepKeys> reader(
-        op_, segment_, kv_head_, keys_, (block_steps.begin + warp_index()) * kStepKeys);
+    KvReader<Shared, kDecodeStepKeys, kWarps * kDecodeStepKeys> reader(
+        op_, segment_, kv_head_, keys_, (block_steps.begin + warp_index()) * kDecodeStepKeys);
     const auto keys_in = [&](int step) {
       return Shared::at(warp_memory(warp_index())).from_row(step % kStages * kStageRows);
     };
-    const auto values_in = [&](int step) { return keys_in(step).from_row(kStepKeys); };
+    const auto values_in = [&](int step) { return keys_in(step).from_row(kDecodeStepKeys); };
     const auto load = [&](int step) {
       if (step < steps) reader.template load<kWarpSize>(step, keys_in(step), values_in(step));
       commit_copies();
     };
 
-    const float scale = op_.scale * cache_scale<F, T>(op_.cache.key_scales, kv_head_);
+    const float scale = op_.scale * cache_scale<F>(op_.cache.key_scales, kv_head_);
 
     await_previous_kernel();
     if constexpr (!Shared::kInterleaved) {
@@ -145,8 +134,8 @@ class DecodeBlock {
     for (int step = 0; step < steps; ++step) {
       await_copies<kStages - 1>();
       __syncwarp();
-      warp.template attend<kStepKeys>(keys_in(step), values_in(step), reader.key_of(step), true,
-                                      [&](int) { return keys_; });
+      warp.template attend<kDecodeStepKeys>(keys_in(step), values_in(step), reader.key_of(step),
+                                            true, [&](int) { return keys_; });
       __syncwarp();
       load(step + kStages);
     }
@@ -218,34 +207,43 @@ class DecodeBlock {
   float value_scale_;
 };
 
-template <typename F, typename S>
-__global__ __launch_bounds__(S::kWarps* kWarpSize,
-                             S::kBlocksPerSm) void decode(const __grid_constant__ Attention op,
+template <typename F, int kWarps>
+__global__ __launch_bounds__(kWarps* kWarpSize,
+                             F::kFp8 ? 2 : 1) void decode(const __grid_constant__ Attention op,
                                                           const DecodePlan plan,
                                                           Partial<F::kHeadSize>* results,
                                                           int* arrivals) {
   extern __shared__ __align__(128) std::byte memory[];
   admit_next_kernel();
-  const DecodeBlock<F, S> block(op, plan, memory);
+  const DecodeBlock<F, kWarps> block(op, plan, memory);
   // Split 0 is always needed, and awaits the previous kernel on behalf of those that leave.
   if (!block.needed()) return;
   block.attend();
   block.finish(results + blockIdx.x * plan.splits, arrivals + blockIdx.x);
 }
 
-template <typename F, typename S>
-void launch_shape(const Attention& op, const Launcher& launcher, int sms) {
-  using Block = DecodeBlock<F, S>;
+template <typename F, int kWarps>
+void launch_blocks(const Attention& op, const Launcher& launcher) {
+  using Block = DecodeBlock<F, kWarps>;
   using Result = typename Block::Result;
-  const DecodePlan plan = plan_decode(op.batch.decode_count, op.heads, sms);
+  const DeviceLimits& limits = launcher.limits();
+  const DecodePlan plan = plan_decode(op.batch.decode_count, op.heads, limits.sm_count);
   const int contexts = op.batch.decode_count * op.heads.kv_heads * plan.head_tiles;
   Checker("Attention")
       .that(plan.splits == 1 || contexts * plan.splits * sizeof(Result) <= Launcher::kScratchBytes,
             "this GPU has more SMs than the scratch memory has room for");
+  // Blocks that start under the kernel before them pair up on the SMs that come free first. With no
+  // more blocks than SMs that leaves others idle, so each then asks for more than half of an SM.
+  const int alone_bytes =
+      limits.is_hopper() ? std::max(Block::kSharedBytes, limits.shared_bytes_per_block / 2 + 1024)
+                         : Block::kSharedBytes;
   const Grid grid{.blocks = dim3(contexts, plan.splits),
                   .threads = Block::kThreads,
-                  .shared_bytes = Block::kSharedBytes};
-  launch("launching decode attention", decode<F, S>, grid, launcher, op, plan,
+                  .shared_bytes = F::kFp8 && contexts * plan.splits <= limits.sm_count
+                                      ? alone_bytes
+                                      : Block::kSharedBytes,
+                  .most_shared_bytes = alone_bytes};
+  launch("launching decode attention", decode<F, kWarps>, grid, launcher, op, plan,
          reinterpret_cast<Result*>(launcher.scratch().data()), launcher.counters().data());
 }
 
@@ -253,13 +251,12 @@ void launch_shape(const Attention& op, const Launcher& launcher, int sms) {
 
 void launch_decode(const Attention& op, const Launcher& launcher) {
   with_format(op, [&]<typename F>(F) {
-    using Best = std::conditional_t<F::kFp8, Fp8Shape, WideShape>;
-    constexpr int kBytes = DecodeBlock<F, Best>::kSharedBytes;
+    constexpr int kBytes = DecodeBlock<F, kUsualWarps>::kSharedBytes;
     if constexpr (kBytes > kLeastSharedBytes) {
       if (kBytes > launcher.limits().shared_bytes_per_block)
-        return launch_shape<F, SmallShape>(op, launcher, launcher.limits().sm_count);
+        return launch_blocks<F, kFewerWarps>(op, launcher);
     }
-    launch_shape<F, Best>(op, launcher, launcher.limits().sm_count);
+    launch_blocks<F, kUsualWarps>(op, launcher);
   });
 }
 

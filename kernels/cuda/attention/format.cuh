@@ -21,28 +21,14 @@ struct Format {
   using Value = std::conditional_t<kFp8, __half, T>;
 };
 
-// Widened elements fall short of the stored ones by this factor.
-template <typename T>
-__device__ constexpr float shortfall() {
-#if __CUDA_ARCH__ >= 890
-  if (std::is_same_v<T, __half>) return 1;
-#endif
-  return 0x1p8F;
-}
-
-// Bytes kLow and kHigh of a word as a pair of T. Where no instruction does it, their exponents and
-// mantissas move to the low end of T's exponent field, so that subnormals stay subnormals.
+// Bytes kLow and kHigh of a word, divided by 2^8, as a pair of T. Their exponents and mantissas
+// move to the low end of T's exponent field, so subnormals stay subnormals; NaN becomes 480. Ampere
+// has no conversion for FP8, and Hopper's makes attention no faster.
 template <typename T, int kLow, int kHigh>
 __device__ std::uint32_t widen_pair(std::uint32_t word) {
   constexpr int kSignOf = 8;
   constexpr int kSelector = kLow | (kLow | kSignOf) << 4 | kHigh << 8 | (kHigh | kSignOf) << 12;
   std::uint32_t pair = 0;
-  if constexpr (shortfall<T>() == 1) {
-    const std::uint16_t bytes =
-        kHigh == kLow + 1 ? word >> 8 * kLow : __byte_perm(word, 0, 0x3120) >> 16 * kLow;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bytes));
-    return pair;
-  }
   asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(word), "n"(kSelector));
   if constexpr (std::is_same_v<T, __half>) return pair << 7 & 0xBF80BF80;
   constexpr std::uint32_t kTwoToThe112 = 0x77807780;
@@ -53,12 +39,11 @@ __device__ std::uint32_t widen_pair(std::uint32_t word) {
   return pair;
 }
 
-// What turns a product with the keys or values of this head, as T, into one with those that they
-// stand for.
-template <typename F, typename T>
+// What this head's keys or values stand for, as a multiple of what the tensor cores get.
+template <typename F>
 __device__ float cache_scale(const float* scales, int kv_head) {
   if constexpr (!F::kFp8) return 1;
-  return shortfall<T>() * (scales != nullptr ? scales[kv_head] : 1);
+  return 0x1p8F * (scales != nullptr ? scales[kv_head] : 1);
 }
 
 }  // namespace weft::cuda::attention

@@ -53,8 +53,8 @@ constexpr DecodePlan plan_decode(int sequences, const HeadMap& heads, int sm_cou
 // A context's steps of kDecodeStepKeys keys, dealt evenly to as many splits as it is worth.
 class ContextSplits {
  public:
-  constexpr ContextSplits(Range keys, const DecodePlan& plan, int step_keys = kDecodeStepKeys)
-      : steps_{keys.begin / step_keys, ceil_div(keys.end, step_keys)},
+  constexpr ContextSplits(Range keys, const DecodePlan& plan)
+      : steps_{keys.begin / kDecodeStepKeys, ceil_div(keys.end, kDecodeStepKeys)},
         count_(std::clamp(keys.size() / plan.min_split_keys, 1, plan.splits)) {}
 
   constexpr int count() const { return count_; }

@@ -148,9 +148,8 @@ __global__ __launch_bounds__(kThreads,
   std::byte* warp_memory = memory + warp_index() * kWarpQueries * Shared::kRowBytes;
   group.template load<kWarpQueries, kWarpSize>(op.queries, first_query, Shared::at(warp_memory));
   load(0);
-  WarpAttention<F, Shared, kRowTiles> warp(
-      Shared::at(warp_memory),
-      op.scale * cache_scale<F, typename F::Query>(op.cache.key_scales, kv_head));
+  WarpAttention<F, Shared, kRowTiles> warp(Shared::at(warp_memory),
+                                           op.scale * cache_scale<F>(op.cache.key_scales, kv_head));
   for (int step = 0; step < steps; ++step) {
     await_copies<0>();
     if constexpr (F::kFp8) {
@@ -167,7 +166,7 @@ __global__ __launch_bounds__(kThreads,
   }
   await_copies<0>();  // Padding takes no step, so its queries may still be on their way.
   __syncwarp();
-  stage(warp, cache_scale<F, typename F::Value>(op.cache.value_scales, kv_head), warp_memory);
+  stage(warp, cache_scale<F>(op.cache.value_scales, kv_head), warp_memory);
   __syncwarp();
   group.template store<kWarpQueries>(warp_memory, first_query, op.out);
 }

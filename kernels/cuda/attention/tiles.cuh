@@ -132,7 +132,7 @@ class QueryGroup {
   template <int kRows, int kThreads>
   __device__ void load_interleaved(const Matrix& queries, int first, std::byte* to) const {
     constexpr int kRuns = kHeadSize / 16;
-    for (int i = threadIdx.x; i < kRows * kRuns; i += kThreads) {
+    for (int i = threadIdx.x % kThreads; i < kRows * kRuns; i += kThreads) {
       const int row = i / kRuns;
       const int chunk = i % kRuns * 2;
       const auto* from =
