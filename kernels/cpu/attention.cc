@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -111,6 +112,19 @@ HWY_EXPORT(attend_block);
 // Enough rows to repay widening a block, and few enough that their heads stay in the L1 cache.
 constexpr int kTileRows = 16;
 
+void load_slot(const Matrix& block, int slot, float* to) {
+  if (block.dtype != DType::kF8) return load_row(block, slot, to);
+  static const std::array<float, 256> kValues = [] {
+    std::array<std::uint8_t, 256> codes{};
+    std::iota(codes.begin(), codes.end(), 0);
+    std::array<float, 256> values{};
+    to_floats(DType::kF8, codes.data(), values);
+    return values;
+  }();
+  const std::byte* codes = block.row(slot);
+  for (int i = 0; i < block.cols; ++i) to[i] = kValues[std::to_integer<int>(codes[i])];
+}
+
 // Consecutive rows of one segment, and the query heads of theirs that share one KV head.
 class Tile {
  public:
@@ -172,8 +186,8 @@ class Tile {
     const Matrix keys = block_in(op_.cache.keys, block);
     const Matrix values = block_in(op_.cache.values, block);
     for (int slot = slots.begin; slot < slots.end; ++slot) {
-      load_row(keys, slot, keys_[slot]);
-      load_row(values, slot, values_[slot]);
+      load_slot(keys, slot, keys_[slot]);
+      load_slot(values, slot, values_[slot]);
     }
   }
 

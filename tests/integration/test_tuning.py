@@ -51,6 +51,7 @@ def test_steps_run_as_the_cache_says_unless_it_is_stale_or_damaged(serve, llama,
     assert "met its time limit; delete that file" in start().log
 
     assert "tuned 64 tokens" in start(quantization="int8").log
+    assert "tuned 64 tokens" in start(kv_cache_dtype="fp8").log
     for damaged in (
         f"{key}\n{entries}",
         f"{key}\n{entries.replace('4 chunks', '99 chunks')}end\n",
