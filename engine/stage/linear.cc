@@ -108,12 +108,8 @@ void Linear::multiply(const Part& part, const Rows& x, const Matrix& out, Stream
   kChecker.optional("bias", bias_, out.dtype, 1, outputs());
   const Matrix bias = bias_.present() ? bias_.slice_cols(part.outputs) : Matrix{};
   if (const auto* packed = std::get_if<PackedWeights>(&part.weights)) {
-    return stream.launch(PackedGemm{.x = x.values,
-                                    .w = *packed,
-                                    .bias = bias,
-                                    .out = out.slice_cols(part.outputs),
-                                    .sm_budget = gemm.sm_budget,
-                                    .engine = gemm.engine});
+    return stream.launch(
+        PackedGemm{.x = x.values, .w = *packed, .bias = bias, .out = out.slice_cols(part.outputs)});
   }
   const auto& dense = std::get<Dense>(part.weights);
   const Gemm op{.x = x,

@@ -88,7 +88,6 @@ void check(const PackedGemm& op) {
   checker.matrix("out", op.out, op.out.dtype == DType::kF32 ? DType::kF32 : op.w.dtype, op.x.rows,
                  op.w.outputs);
   checker.optional("bias", op.bias, op.out.dtype, 1, op.w.outputs);
-  checker.that(op.sm_budget >= 0, "sm_budget is negative; 0 stands for all SMs");
 }
 
 }  // namespace weft

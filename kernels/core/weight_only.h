@@ -1,7 +1,6 @@
 // The operators of packed weights: making them, multiplying by them, and reading them back.
 #pragma once
 
-#include "weft/kernels/core/gemm_engine.h"
 #include "weft/kernels/core/packed_weights.h"
 #include "weft/kernels/core/stored_codes.h"
 
@@ -33,14 +32,12 @@ struct Dequantize {
 };
 
 // out = x * transpose(w) + bias, summed in float32. With no inputs it writes the bias, or zeros.
+// It takes no SM budget: its blocks are brief, so a collective soon gets the SMs that it needs.
 struct PackedGemm {
   Matrix x;  // [M, w.inputs], of w.dtype.
   PackedWeights w;
   Matrix bias{};  // Optional [1, w.outputs], of out's dtype.
   Matrix out;     // [M, w.outputs], of w.dtype or float32.
-  // As in Gemm, for the many rows that a GPU multiplies by dequantized weights.
-  int sm_budget = 0;
-  GemmEngine engine = GemmEngine::kAuto;
 };
 
 void check(const Repack& op);

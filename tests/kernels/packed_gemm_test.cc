@@ -10,7 +10,6 @@ class PackedGemmTest : public PackedTest {
   struct Options {
     bool bias = true;
     int margin = 8;  // Of `out`.
-    int sm_budget = 0;
   };
 
   // `rows` ascend. Each is multiplied into the weights' dtype and into float32.
@@ -22,22 +21,16 @@ class PackedGemmTest : public PackedTest {
     for (const int count : rows) {
       const Matrix x = among_poison(all_x.slice_rows({0, count}));
       for (const DType dtype : {w.dtype, kF32}) {
-        for (const GemmEngine engine : engines()) {
-          PackedGemm op{.x = x,
-                        .w = w,
-                        .out = guarded_matrix(dtype, count, w.outputs, options.margin),
-                        .sm_budget = options.sm_budget,
-                        .engine = engine};
-          if (options.bias) {
-            op.bias = matrix_of(std::vector<float>(bias.begin(), bias.end()), dtype, 1, w.outputs);
-          }
-          SCOPED_TRACE(::testing::Message()
-                       << name_of(w.dtype) << " to " << name_of(dtype) << ", M " << count << ", N "
-                       << w.outputs << ", K " << w.inputs << ", " << name_of(engine));
-          stream().launch(op);
-          ASSERT_TRUE(holds_sums(op.out, expected, w.inputs));
-          ASSERT_TRUE(band_is_intact(op.out));
+        PackedGemm op{
+            .x = x, .w = w, .out = guarded_matrix(dtype, count, w.outputs, options.margin)};
+        if (options.bias) {
+          op.bias = matrix_of(std::vector<float>(bias.begin(), bias.end()), dtype, 1, w.outputs);
         }
+        SCOPED_TRACE(::testing::Message() << name_of(w.dtype) << " to " << name_of(dtype) << ", M "
+                                          << count << ", N " << w.outputs << ", K " << w.inputs);
+        stream().launch(op);
+        ASSERT_TRUE(holds_sums(op.out, expected, w.inputs));
+        ASSERT_TRUE(band_is_intact(op.out));
       }
     }
   }
@@ -119,11 +112,11 @@ TEST_F(PackedGemmTest, AcceptsAnEmptyOutput) {
   expect_correct(main_formats(), {16, 32}, std::array{0}, {});
 }
 
-TEST_F(PackedGemmTest, IsCorrectUnderAnySmBudget) {
-  if (!on_cuda()) GTEST_SKIP() << "the CPU has no SMs";
-  for (const int budget : {1, 3, 1000}) {
-    expect_correct(main_formats(), {264, 256}, kProductRows, {.sm_budget = budget});
-  }
+TEST_F(PackedGemmTest, TakesOutputsThatFillAGpuWithItsWidestTiles) {
+  if (!on_cuda()) GTEST_SKIP() << "the CPU has one tile";
+  std::vector<Format> formats = main_formats();
+  formats.push_back({.group = 32});
+  expect_correct(formats, {14008, 272}, std::array{1, 8, 130}, {});
 }
 
 TEST_F(PackedGemmTest, TakesAnyDepthOnTheCpuAndRefusesUnalignedRowsOnCuda) {
@@ -167,10 +160,11 @@ TEST_F(PackedGemmTest, MultipliesByExactlyTheRoundedWeights) {
   }
 }
 
-TEST_F(PackedGemmTest, TakesWeightsThatDoNotFitTheScratchWhenDequantized) {
+TEST_F(PackedGemmTest, ReordersMoreRowsThanFitTheScratch) {
   if (!on_cuda()) GTEST_SKIP() << "the CPU needs no scratch";
-  const Layer layer = packed_layer({.zeros = true}, kBF16, {8456, 4096});
-  for (const int rows : {1, 32, 128, 1100}) expect_weights_picked(layer, rows);
+  const Layer layer = packed_layer(main_formats()[1], kBF16, {24, 16384});
+  ASSERT_NE(layer.repack.to.order, nullptr);
+  expect_weights_picked(layer, 1100);
 }
 
 TEST_F(PackedGemmTest, GivesARowTheSameBitsInAnyBatch) {
@@ -235,8 +229,7 @@ TEST_F(PackedGemmTest, RefusesOperandsThatDoNotFit) {
       {[](PackedGemm& op) { op.out.dtype = kF16; }, "out is float16"},
       {[](PackedGemm& op) { op.out.data = nullptr; }, "out has no data"},
       {[](PackedGemm& op) { op.bias.dtype = kF32; }, "bias is float32"},
-      {[](PackedGemm& op) { op.bias.cols = 8; }, "bias is bfloat16 [1, 8]"},
-      {[](PackedGemm& op) { op.sm_budget = -1; }, "sm_budget"}};
+      {[](PackedGemm& op) { op.bias.cols = 8; }, "bias is bfloat16 [1, 8]"}};
   for (const auto& [change, message] : cases) {
     EXPECT_THAT(refusal_after(good, change), HasSubstr(message));
   }

@@ -30,8 +30,9 @@ void expect_to_fit(const auto& op, const DeviceLimits& gpu) {
   EXPECT_GE(plan.splits, 1);
   EXPECT_LE(plan.splits, kMaxSplits);
   if (plan.hopper || plan.splits == 1) return;
-  EXPECT_LE(4 * plan.splits * round_up(problem.rows, tile.rows) * round_up(problem.cols, tile.cols),
-            kSplitSumsBytes);
+  EXPECT_LE(
+      4 * plan.splits * round_up(problem.rows, tile.rows) * round_up(problem.cols, tile.cols()),
+      kSplitSumsBytes);
 }
 
 TEST(PanelPlan, FitsEveryGpuForAnyShapeAndFormat) {

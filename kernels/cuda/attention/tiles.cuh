@@ -3,7 +3,7 @@
 
 #include "weft/kernels/core/attention.h"
 #include "weft/kernels/cuda/attention/format.cuh"
-#include "weft/kernels/cuda/attention/ptx.cuh"
+#include "weft/kernels/cuda/ptx.cuh"
 
 namespace weft::cuda::attention {
 

@@ -1,3 +1,4 @@
+// PackedGemm: the panel kernel, after a pass that reorders x if the weights have an order.
 #include <algorithm>
 
 #include "weft/kernels/core/check.h"

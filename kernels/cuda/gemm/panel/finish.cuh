@@ -76,8 +76,8 @@ class QuadWriter {
       return for_each_col([&](int i) { store_float(out, row, col_ + i, values[i]); });
     }
     const auto pair = [&](int i) {
-      return out.dtype == DType::kF16 ? attention::pack<__half>(values[i], values[i + 1])
-                                      : attention::pack<__nv_bfloat16>(values[i], values[i + 1]);
+      return out.dtype == DType::kF16 ? pack<__half>(values[i], values[i + 1])
+                                      : pack<__nv_bfloat16>(values[i], values[i + 1]);
     };
     *reinterpret_cast<uint2*>(halves) = {pair(0), pair(2)};
   }
@@ -205,8 +205,7 @@ class Finisher {
 
   __device__ void finish_if_last() const {
     __syncthreads();
-    const bool last =
-        threadIdx.x == 0 && attention::arrive_last(output_.counters + tile_index(), gridDim.x);
+    const bool last = threadIdx.x == 0 && arrive_last(output_.counters + tile_index(), gridDim.x);
     if (__syncthreads_or(last) == 0) return;
     for (int row = own_row(); row < rows_; row += kRowsAtOnce) {
       Quad<Sum> total;

@@ -1,13 +1,11 @@
 // A warp's sums, and adding products to them with mma.sync.
 #pragma once
 
-#include "weft/kernels/cuda/attention/ptx.cuh"
 #include "weft/kernels/cuda/gemm/mma.cuh"
 #include "weft/kernels/cuda/gemm/panel/tile.h"
+#include "weft/kernels/cuda/ptx.cuh"
 
 namespace weft::cuda::panel {
-
-using attention::lane_index;
 
 // A slice is the 32 bytes of K of one mma.
 inline constexpr int kLineSlices = 4;
@@ -36,8 +34,7 @@ struct Lines {
 
   // ldmatrix, with each lane's line and piece. `skipped` is a multiple of 8.
   __device__ uint4 load(int skipped, int line, int piece) const {
-    const auto [pairs] =
-        attention::load_fragment(area + swizzled(first + line, piece) + skipped * kLineBytes);
+    const auto [pairs] = load_fragment(area + swizzled(first + line, piece) + skipped * kLineBytes);
     return {pairs[0], pairs[1], pairs[2], pairs[3]};
   }
 };

@@ -1,5 +1,5 @@
-// The instructions that attention needs and CUDA C++ does not spell. Shared memory is named by its
-// 32-bit address.
+// The instructions that the tensor-core kernels need and CUDA C++ does not spell. Shared memory is
+// named by its 32-bit address.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -11,7 +11,7 @@
 #include "weft/kernels/cuda/async_copy.cuh"
 #include "weft/kernels/cuda/warp.h"
 
-namespace weft::cuda::attention {
+namespace weft::cuda {
 
 __device__ inline int lane_index() {
   return threadIdx.x % kWarpSize;
@@ -105,4 +105,4 @@ __device__ void multiply_add(const Fragment& a, const Fragment& b, int half, flo
 #undef WEFT_MMA
 }
 
-}  // namespace weft::cuda::attention
+}  // namespace weft::cuda
