@@ -3,6 +3,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "weft/engine/weights/sharding.h"
+
 namespace weft::quantize {
 
 class Observer::WatchedStream final : public Stream {
@@ -57,7 +59,9 @@ void Observer::attach(Pipeline& pipeline) {
 void Observer::observe(const Matrix& x, Stream& stream) {
   if (!started_) return;
   ColumnStats& stats = inputs_[next_++ % inputs_.size()];
-  if (x.cols != stats.cols() || !is_float(x.dtype)) {
+  // A rank pads its share of the MLP's columns.
+  const bool fits = x.cols == stats.cols() || x.cols == share_columns(stats.cols(), {}).padded;
+  if (!fits || !is_float(x.dtype)) {
     throw std::logic_error("the model's linear layers are not those that calibration expects");
   }
   const std::size_t bytes = x.row(x.rows - 1) + x.row_bytes() - x.row(0);
@@ -67,7 +71,7 @@ void Observer::observe(const Matrix& x, Stream& stream) {
   }
   stream.copy(host_.get(), x.data, bytes);
   stream.synchronize();
-  Matrix copy = x;
+  Matrix copy = x.slice_cols({0, stats.cols()});
   copy.data = host_.get();
   stats.add_relative(copy, pool_);
 }

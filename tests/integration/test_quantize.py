@@ -241,11 +241,22 @@ def test_shards_and_threads_change_no_tensor(build, shared_llama, text_file, tmp
     }
 
 
-def test_a_matrix_of_several_bands_is_written_whole(build, tmp_path):
-    recipe = shutil.copytree(CASES / "tiny", tmp_path / "recipe")
+def write_tiny(folder, mlp_width):
+    recipe = shutil.copytree(CASES / "tiny", folder.with_name("recipe"))
     for file in recipe.iterdir():
-        file.write_text(re.sub(r"\b64\b", "140032", file.read_text()))
-    random_checkpoint.write_checkpoint(recipe, tmp_path / "wide")
+        file.write_text(re.sub(r"\b64\b", str(mlp_width), file.read_text()))
+    random_checkpoint.write_checkpoint(recipe, folder)
+
+
+def test_an_mlp_that_is_padded_in_memory_is_calibrated(build, text_file, tmp_path):
+    model = tmp_path / "odd"
+    write_tiny(model, mlp_width=70)
+    report = report_of(build, "quantize", model, tmp_path / "out", text=text_file)
+    assert report["perplexity_after"] == pytest.approx(report["perplexity_before"], rel=0.05)
+
+
+def test_a_matrix_of_several_bands_is_written_whole(build, tmp_path):
+    write_tiny(tmp_path / "wide", mlp_width=140032)
     report_of(build, "quantize", tmp_path / "wide", tmp_path / "out", scheme="int4")
     written = read_tensors(tmp_path / "out")
     for name, values in linear_weights(read_tensors(tmp_path / "wide")).items():
