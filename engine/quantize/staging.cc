@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <stdexcept>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "weft/engine/quantize/checkpoint_files.h"
@@ -35,6 +36,30 @@ bool is_mount_point(const fs::path& path) {
 
 void sync_folder(const fs::path& folder) {
   OpenFile(folder, O_RDONLY | O_DIRECTORY).sync();
+}
+
+// A new folder takes the place of an existing one. This finds what would fail only at the end.
+void check_replaceable(const fs::path& folder) {
+  if (std::error_code gone; fs::equivalent(folder, ".", gone)) {
+    throw std::runtime_error(folder.string() +
+                             " is the current folder, and replacing it would leave your shell in a "
+                             "deleted one\n  run the command from another folder");
+  }
+  if (access(folder.c_str(), W_OK | X_OK) != 0) cannot_write(folder);
+  if (access(folder.parent_path().c_str(), W_OK | X_OK) != 0) {
+    throw std::runtime_error(
+        fmt::format("{} cannot be replaced, because {} is not writable\n  name a folder inside it",
+                    folder.string(), folder.parent_path().string()));
+  }
+}
+
+// As far as this user and the file system allow.
+void copy_access(const fs::path& from, const fs::path& to) {
+  struct stat status{};
+  if (stat(from.c_str(), &status) != 0) return;
+  std::ignore = chown(to.c_str(), -1, status.st_gid);
+  std::ignore = chown(to.c_str(), status.st_uid, -1);
+  std::ignore = chmod(to.c_str(), (status.st_mode & ALLPERMS) | S_IRWXU);
 }
 
 }  // namespace
@@ -80,6 +105,7 @@ Staging::Staging(const fs::path& out, bool overwrite) : overwrite_(overwrite) {
     out_ = fs::weakly_canonical(fs::absolute(out));
     if (!out_.has_filename()) out_ = out_.parent_path();
     check_place();
+    if (is_there(out_)) check_replaceable(out_);
     hidden_ = out_.parent_path() / ("." + out_.filename().string() + ".weft-partial");
     fs::create_directories(hidden_);
   } catch (const fs::filesystem_error& error) {
@@ -94,6 +120,7 @@ Staging::Staging(const fs::path& out, bool overwrite) : overwrite_(overwrite) {
     if (!failure) fs::create_directory(folder(), failure);
     if (failure) cannot_write(hidden_, failure.value());
     check_place();  // clear() may have put a checkpoint back.
+    copy_access(out_, folder());
   } catch (...) {
     discard();
     throw;

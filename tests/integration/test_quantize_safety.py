@@ -1,6 +1,7 @@
 """`weft quantize` leaves a whole checkpoint or none, and destroys nothing unasked."""
 
 import contextlib
+import ctypes
 import math
 import os
 import pty
@@ -100,6 +101,39 @@ def test_a_place_that_cannot_be_written_is_refused(build, shared_llama, out):
     result = build.run(*words("quantize", shared_llama.folder, out / "inner", scheme="fp8"))
     assert result.returncode == 1
     assert result.stderr == f"error: cannot write {out / 'inner'}: Not a directory\n"
+
+
+def test_the_current_folder_is_not_replaced(build, shared_llama, out, monkeypatch):
+    out.mkdir()
+    monkeypatch.chdir(out)
+    result = build.run(*words("quantize", shared_llama.folder, ".", scheme="fp8"))
+    assert (result.returncode, "is the current folder" in result.stderr) == (1, True)
+    assert contents(out.parent) == {"out": False}
+
+
+def test_a_private_folder_stays_private(build, shared_llama, out):
+    out.mkdir(mode=0o700)
+    for overwrite in [None, True]:
+        report_of(build, "quantize", shared_llama.folder, out, scheme="fp8", overwrite=overwrite)
+        assert out.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(("locked", "cause"), [(".", "Permission denied"), ("..", "not writable")])
+def test_a_write_protected_place_shows_before_the_long_work(
+    build, shared_llama, taken, locked, cause
+):
+    capbset_drop, dac_override = 24, 1  # Makes root obey modes.
+    prctl = ctypes.CDLL(None).prctl
+    (taken / locked).chmod(0o555)
+    with build.spawn(
+        *words("quantize", shared_llama.folder, taken, scheme="fp8", overwrite=True),
+        preexec_fn=lambda: prctl(capbset_drop, dac_override, 0, 0, 0),
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        error = process.communicate(timeout=TIMEOUT_S)[1]
+    (taken / locked).chmod(0o755)
+    assert (process.returncode, error.startswith("error: "), cause in error) == (1, True, True)
 
 
 def test_a_lack_of_space_shows_before_the_long_work(build, shared_llama, taken, text_file):
