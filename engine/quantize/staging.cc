@@ -198,6 +198,11 @@ bool Staging::check_place() const {
   if (!overwrite_) throw refusal("already holds a checkpoint\n  --overwrite replaces it");
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(out_)) {
     const fs::path name = entry.path().lexically_relative(out_);
+    if (entry.is_symlink()) {
+      throw refusal(fmt::format(
+          "holds {} as a link, as a snapshot in the hub's cache does\n  name another OUT",
+          name.string()));
+    }
     if (entry.is_directory() ? name == kTemplatesFolder : is_checkpoint_file(name)) continue;
     throw refusal(
         fmt::format("also holds {}, which --overwrite would delete\n"

@@ -96,6 +96,11 @@ def test_overwrite_spares_the_input_under_any_name(build, shared_llama, out, tmp
         assert "holds the model" in refusal(build, model, place, overwrite=True)
 
 
+def test_overwrite_spares_a_snapshot_in_the_hubs_cache(build, shared_llama, taken):
+    snapshot = shutil.copytree(taken, taken.with_name("snapshot"), copy_function=os.symlink)
+    assert "as a link" in refusal(build, shared_llama.folder, snapshot, overwrite=True)
+
+
 def test_a_place_that_cannot_be_written_is_refused(build, shared_llama, out):
     out.write_text("a file")
     result = build.run(*words("quantize", shared_llama.folder, out / "inner", scheme="fp8"))
