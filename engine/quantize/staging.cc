@@ -92,6 +92,9 @@ void OpenFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
 void OpenFile::sync() {
   // Some file systems cannot sync a folder.
   if (fsync(descriptor_) != 0 && errno != EINVAL) cannot_write(path_);
+  // Writes to a removed file succeed, and its name may by now be that of another run's.
+  struct stat status{};
+  if (fstat(descriptor_, &status) == 0 && status.st_nlink == 0) cannot_write(path_, ENOENT);
 }
 
 bool OpenFile::try_lock() const {
@@ -223,7 +226,9 @@ void Staging::replace() {
 
 void Staging::clear(std::error_code& failure) const {
   const fs::path old = hidden_ / "old";
-  if (fs::exists(old, failure) && fs::exists(folder(), failure) && !fs::exists(out_, failure)) {
+  // A script may have made an empty OUT since.
+  if (fs::exists(old, failure) && fs::exists(folder(), failure) &&
+      (!fs::exists(out_, failure) || fs::is_empty(out_, failure))) {
     fs::rename(old, out_, failure);
   }
   if (!failure) fs::remove_all(old, failure);

@@ -189,11 +189,25 @@ def test_a_checkpoint_that_appears_meanwhile_is_kept(shared_llama, start_calibra
     assert list(out.parent.iterdir()) == [out]
 
 
-def test_a_checkpoint_is_put_back_after_a_kill_between_two_renames(build, shared_llama, taken):
+def test_a_file_that_is_removed_meanwhile_gives_no_checkpoint(start_calibrating, out):
+    process = start_calibrating(calibration_windows=200)
+    (weights,) = out.parent.rglob("model.safetensors")
+    weights.unlink()
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(TIMEOUT_S) == 1
+    assert not contents(out.parent)
+
+
+@pytest.mark.parametrize("made_again", [False, True])
+def test_a_checkpoint_is_put_back_after_a_kill_between_two_renames(
+    build, shared_llama, taken, made_again
+):
     before = contents(taken.parent)
     left = taken.with_name(".out.weft-partial")
     (left / "new").mkdir(parents=True)
     taken.rename(left / "old")
+    if made_again:
+        taken.mkdir()
     result = build.run(*words("quantize", shared_llama.folder, taken, scheme="fp8"))
     assert (result.returncode, "--overwrite" in result.stderr) == (1, True)
     assert contents(taken.parent) == before
