@@ -1,3 +1,3 @@
 weft_library(hub
   SOURCES cache.cc download.cc http.cc hub.cc progress.cc remote.cc settings.cc
-  PRIVATE CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)
+  PRIVATE weft::weights CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)

@@ -15,6 +15,7 @@
 #include "weft/engine/hub/download.h"
 #include "weft/engine/hub/remote.h"
 #include "weft/engine/hub/settings.h"
+#include "weft/engine/weights/weight_file.h"
 
 namespace weft {
 namespace hub {
@@ -67,9 +68,12 @@ std::optional<fs::path> find_cached(const ModelSource& source, const Cache& cach
   if (!commit) return std::nullopt;
   const fs::path folder = cache.snapshot(*commit);
   const auto has = [&](const std::string& name) { return fs::exists(folder / name); };
-  const bool complete =
-      has(kConfig) && (!source.weights || has(kWeights) ||
-                       (has(kIndex) && std::ranges::all_of(shards_in(folder / kIndex), has)));
+  const auto has_weights = [&] {
+    if (has(kWeights)) return true;
+    if (has(kIndex)) return std::ranges::all_of(shards_in(folder / kIndex), has);
+    return has(autogptq_weight_file(folder).value_or(kWeights));
+  };
+  const bool complete = has(kConfig) && (!source.weights || has_weights());
   return complete ? std::optional(folder) : std::nullopt;
 }
 
@@ -87,7 +91,8 @@ fs::path fetch(const ModelSource& source, const Remote& remote, const Listing& l
   };
   const auto& files = listing.files;
   require(files.contains(kConfig), kConfig);
-  require(!source.weights || files.contains(kWeights) || files.contains(kIndex), kWeights);
+  const bool usual_names = files.contains(kWeights) || files.contains(kIndex);
+  require(!source.weights || usual_names || files.contains("quantize_config.json"), kWeights);
 
   fs::path folder = cache.snapshot(listing.commit);
   // The config comes after its companions, so that find_cached takes no snapshot that lacks one.
@@ -95,7 +100,11 @@ fs::path fetch(const ModelSource& source, const Remote& remote, const Listing& l
     if (is_companion(name)) get(name);
   }
   get(kConfig);
-  if (source.weights && files.contains(kWeights)) {
+  if (source.weights && !usual_names) {
+    const std::string name = autogptq_weight_file(folder).value_or(kWeights);
+    require(files.contains(name) && stays_inside(name), name);
+    get(name);
+  } else if (source.weights && files.contains(kWeights)) {
     get(kWeights);
   } else if (source.weights) {
     get(kIndex);

@@ -20,5 +20,6 @@ weft_library(weights
     sharding.cc
     stored_module.cc
     tensor_source.cc
+    weight_file.cc
   PUBLIC weft::kernels_core nlohmann_json::nlohmann_json
   PRIVATE fmt::fmt PkgConfig::pcre2)

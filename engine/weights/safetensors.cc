@@ -9,6 +9,7 @@
 #include "weft/engine/weights/config.h"
 #include "weft/engine/weights/mapped_file.h"
 #include "weft/engine/weights/tensor_source.h"
+#include "weft/engine/weights/weight_file.h"
 
 namespace weft {
 namespace {
@@ -28,6 +29,8 @@ std::set<fs::path> weight_files(const fs::path& folder) {
   };
   if (listed(kSingleFile)) return {folder / kSingleFile};
   if (!listed(kIndexFile)) {
+    const std::optional<std::string> other = autogptq_weight_file(folder);
+    if (other && listed(*other)) return {folder / *other};
     throw std::runtime_error(
         fmt::format("{} has neither {} nor {}\n  Weft reads safetensors only; --load-format dummy "
                     "runs without weights",

@@ -128,6 +128,22 @@ TEST_F(HubTest, FetchesTheShardsThatTheIndexNames) {
   EXPECT_THAT(error(), HasSubstr("no complete copy"));
 }
 
+TEST_F(HubTest, FetchesTheFileThatAutoGptqNamed) {
+  const std::string name = "gptq_model-4bit-128g.safetensors";
+  model.files.erase("model.safetensors");
+  model.files["quantize_config.json"] = R"({"bits": 4, "group_size": 128})";
+  model.files["gptq_model-8bit-128g.safetensors"] = "unwanted";
+  EXPECT_THAT(error(), HasSubstr("has no " + name));
+  model.files[name] = weights;
+  const fs::path folder = locate();
+  EXPECT_THAT(files_in(folder),
+              UnorderedElementsAre("config.json", "tokenizer.json", "quantize_config.json", name));
+  settings.offline = true;
+  EXPECT_EQ(locate(), folder);
+  fs::remove(folder / name);
+  EXPECT_THAT(error(), HasSubstr("no complete copy"));
+}
+
 TEST_F(HubTest, TakesACommitOrABranchWithSlashes) {
   const fs::path folder = locate({.name = "org/model", .revision = model.commit});
   EXPECT_FALSE(fs::exists(repo / "refs"));

@@ -55,6 +55,21 @@ TEST_F(Safetensors, FollowsTheIndexAndIgnoresOtherFiles) {
   EXPECT_THAT(read({"brain", 1, 1, TensorSpec::Kind::kBias}, {0, 1}, {0, 1}), ElementsAre(1.5));
 }
 
+TEST_F(Safetensors, FindsTheFileThatAutoGptqNamedAndNoOther) {
+  folder_.write("gptq_model-4bit--1g.safetensors", two_by_three());
+  folder_.write("own.safetensors", two_by_three());
+  const auto reading = [&](const std::string& config) {
+    folder_.write("quantize_config.json", config);
+    return error_of([&] { read({"w", 2, 3}, {0, 1}, {0, 1}); });
+  };
+  EXPECT_EQ(reading(R"({"bits": 4, "group_size": -1, "model_file_base_name": null})"),
+            "(no error)");
+  EXPECT_EQ(reading(R"({"bits": 8, "model_file_base_name": "own"})"), "(no error)");
+  EXPECT_THAT(reading(R"({"bits": 4, "group_size": 128})"), HasSubstr("has neither"));
+  EXPECT_THAT(reading(R"({"model_file_base_name": "../own"})"),
+              HasSubstr("model_file_base_name is not the name of a file"));
+}
+
 TEST_F(Safetensors, AFileCutAnywhereIsNamedAsCutOff) {
   const std::string whole = two_by_three();
   for (std::size_t size = 0; size < whole.size(); ++size) {
