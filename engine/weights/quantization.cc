@@ -40,6 +40,13 @@ const Method* find_method(std::string_view name) {
   return found;
 }
 
+// A config with only a KV scheme gives no rule. Its weights count as unquantized, so that they can
+// be quantized while loading.
+CheckpointFormat format_of(std::string_view method, FormatRule rule) {
+  if (!rule) return {};
+  return {std::string(method), std::move(rule)};
+}
+
 // `usual` is the method of a config that names none.
 CheckpointFormat read_format(const Config& config, std::optional<std::string> usual) {
   const std::string name =
@@ -51,7 +58,7 @@ CheckpointFormat read_format(const Config& config, std::optional<std::string> us
     formats::unsupported(config, "quant_method", fmt::format("is \"{}\"", name),
                          fmt::format("{}", fmt::join(known, ", ")));
   }
-  return {std::string(method->name), method->read(config)};
+  return format_of(method->name, method->read(config));
 }
 
 std::optional<std::string> method_by_keys(const Config& config) {
@@ -74,7 +81,7 @@ CheckpointFormat read_checkpoint_format(const std::filesystem::path& folder, con
     return read_format(*section, method_by_keys(*section));
   }
   if (const std::optional<Config> section = config.section("compression_config")) {
-    return {"compressed-tensors", formats::compressed_tensors(*section)};
+    return format_of("compressed-tensors", formats::compressed_tensors(*section));
   }
   constexpr const char* kUsualMethods[] = {"modelopt", "gptq", "awq"};
   for (int i = 0; const std::string_view name : kQuantizationFiles) {
@@ -125,10 +132,11 @@ std::optional<StoredLayer> read_layer(const CheckpointFormat& format, const Tens
   tensors.allow("bias");
   for (const std::string& name : tensors.others()) {
     if (is_bystander(name)) continue;
-    tensors.refuse(name, layer ? "has no place in the scheme that the config gives its layer"
-                         : format.method.empty()
-                             ? "belongs to a quantized layer, but there is no quantization config"
-                             : "is in a layer that the quantization config leaves unquantized");
+    tensors.refuse(
+        name, layer ? "has no place in the scheme that the config gives its layer"
+              : format.method.empty()
+                  ? "belongs to a quantized layer, but there is no quantization config for weights"
+                  : "is in a layer that the quantization config leaves unquantized");
   }
   return layer;
 }

@@ -36,7 +36,8 @@ Quantization quantization_at_load(const std::string& name, const ModelSummary& m
     if (name == name_of(each)) return each;
   }
   throw std::runtime_error(
-      fmt::format("--quantization is {}, but the checkpoint has no quantization config\n"
+      fmt::format("--quantization is {}, but the checkpoint has no quantization config for its "
+                  "weights\n"
                   "  try int8, fp8 or int4, which quantize it while loading",
                   name));
 }

@@ -8,6 +8,7 @@ from harness import TIMEOUT_S
 
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 48}
 BLOCKS = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+CACHE_ONLY = {"quant_method": "compressed-tensors", "kv_cache_scheme": {"type": "float"}}
 INT8 = {
     "quant_method": "compressed-tensors",
     "format": "int-quantized",
@@ -23,6 +24,7 @@ INT8 = {
     [
         (None, "fp8", "fp8", "fp8 weights with dynamic fp8 activations"),
         (None, "int4", "int4", "int4 weights in groups of 16"),
+        (CACHE_ONLY, "int4", "int4", "int4 weights in groups of 16"),
         (AWQ, "awq_marlin", "awq", "int4 weights in groups of 48"),
         (INT8, None, "compressed-tensors", "int8 weights with static asymmetric int8 activations"),
     ],

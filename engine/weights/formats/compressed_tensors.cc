@@ -1,4 +1,5 @@
 // compressed-tensors, which llmcompressor and `weft quantize` write.
+#include <algorithm>
 #include <map>
 
 #include "weft/engine/weights/formats/formats.h"
@@ -171,6 +172,7 @@ FormatRule compressed_tensors(const Config& outer) {
       formats.push_back(read_group_format(config, *group));
     }
   }
+  if (std::ranges::none_of(formats, [](const auto& each) { return each.has_value(); })) return {};
   return [ignored, targets, formats](const ModuleSpec& module) {
     const std::optional<int> group = ignored.find(module) ? std::nullopt : targets.find(module);
     return group ? formats[*group] : std::nullopt;

@@ -14,7 +14,7 @@ FormatRule modelopt(const Config& outer) {
   const std::string algorithm =
       read_choice(config, "quant_algo", {"fp8", "fp8_per_channel_per_token"}, "none");
   // Then only the cache is quantized.
-  if (algorithm == "none") return CheckpointFormat().rule;
+  if (algorithm == "none") return {};
 
   const bool per_tensor = algorithm == "fp8";
   const Scheme scheme{.numbers = Scheme::Numbers::kFp8,

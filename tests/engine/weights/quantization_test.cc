@@ -90,6 +90,19 @@ TEST(Formats, AreFoundWhereOlderToolsPutTheirConfig) {
             "compressed-tensors");
 }
 
+TEST(Formats, AConfigWithOnlyAKvSchemeLeavesTheWeightsUnquantized) {
+  const std::string cache = R"({"quant_method": "compressed-tensors", "format": "dense",
+                                "kv_cache_scheme": {"type": "float", "num_bits": 8})";
+  for (const std::string& config :
+       {cache + "}", cache + R"(, "config_groups": {}})",
+        cache + R"(, "config_groups": {"g": {"targets": ["LlamaAttention"], "weights": null}}})",
+        std::string(R"({"quant_algo": null, "kv_cache_quant_algo": "FP8"})")}) {
+    const CheckpointFormat format = Checkpoint(config, {}).format();
+    EXPECT_EQ(format.method, "") << config;
+    EXPECT_FALSE(format.rule({"m"})) << config;
+  }
+}
+
 TEST(Formats, AnswerToVllmsNamesForThem) {
   EXPECT_TRUE(is_name_of_method("gptq_marlin", "gptq"));
   EXPECT_TRUE(is_name_of_method("marlin", "awq"));
