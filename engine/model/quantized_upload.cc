@@ -76,6 +76,7 @@ void check_fits_float16(const StoredLayer& layer) {
   constexpr float kLargestFloat16 = 65504;
   const Scheme& scheme = layer.scheme;
   auto reach = static_cast<float>(1 << (scheme.bits - 1));
+  if (layer.zeros.present()) reach = 2 * reach - 1;
   if (scheme.numbers == Scheme::Numbers::kFp8) reach = quantized_peak(DType::kF8);
   if (scheme.numbers == Scheme::Numbers::kTable) reach = 1;
   for (const float scale : layer.scales.values) {

@@ -418,6 +418,20 @@ TEST(EightBits, WeightsThatAreNotNumbersOrOverflowTheDtypeAreRefused) {
               HasSubstr("m.weight_scale holds 100000, which makes weights too large for float16"));
 }
 
+TEST(ZeroPoints, CountTowardsAnOverflowOfFloat16) {
+  // The code 15 is 7 steps from the symmetric zero point, and 15 from 0.
+  const auto refusal = [](std::uint32_t zeros) {
+    Loader loader(R"({"quant_method": "awq", "bits": 4, "group_size": 128})",
+                  {{"m.qweight", Tensor::words({1, 1}, kWord)},
+                   {"m.qzeros", Tensor::words({1, 1}, zeros)},
+                   {"m.scales", Tensor::floats({1, 8}, 8000)}},
+                  {DType::kF16});
+    return error_of([&] { loader->row_parallel({{"m", 8, 1}}); });
+  };
+  EXPECT_EQ(refusal(0x88888888), "(no error)");
+  EXPECT_THAT(refusal(0), HasSubstr("m.scales holds 8000"));
+}
+
 TEST(QuantizingAtLoad, Int4GivesTheSameWeightsWhereverHeadsAreCutAndFp8OnAnyDevice) {
   std::mt19937 random;
   Floats stored(4 * 384);
