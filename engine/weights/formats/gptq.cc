@@ -72,6 +72,17 @@ void read_tensors(StoredModule& module, StoredLayer& layer, ZeroCoding coding) {
   check_symmetry(module, layer);
 }
 
+// Where its two keys name different versions, transformers follows one and GPTQModel the other.
+std::string read_layout(const Config& config) {
+  const char* key = config.find<std::string>("checkpoint_format") ? "checkpoint_format" : "format";
+  std::string format = read_choice(config, key, {"gptq", "gptq_v2", "marlin"}, "gptq");
+  if (format != "marlin" && config.holds<std::string>("format") &&
+      lower(config.get<std::string>("format")) == (format == "gptq" ? "gptq_v2" : "gptq")) {
+    config.refuse("format", "contradicts checkpoint_format\n  keep the one that is right");
+  }
+  return format;
+}
+
 // What the config does not say is as in `base`, if there is one.
 Scheme read_scheme(const Config& config, const std::optional<Scheme>& base) {
   read_choice(config, "pack_dtype", {"int32"}, "int32");
@@ -118,8 +129,7 @@ std::vector<std::string> read_listed(const Config& config) {
 }  // namespace
 
 FormatRule gptq(const Config& config) {
-  const std::string format = read_choice(config, key_among(config, {"checkpoint_format", "format"}),
-                                         {"gptq", "gptq_v2", "marlin"}, "gptq");
+  const std::string format = read_layout(config);
   if (format == "marlin" || config.get<bool>("is_marlin_format", false)) return marlin(config);
   if (config.find<std::string>("rotation")) {
     unsupported(config, "rotation", "is set", "weights without transforms");

@@ -130,6 +130,7 @@ TEST(WorkedExamples, GptqInEachCodingOfItsZeros) {
   EXPECT_THAT(firsts(weights("", 0x77777777)), ElementsAreArray(kWordsWeights));
   EXPECT_THAT(firsts(weights(v2, 0x77777777)), ElementsAre(-3.5, -3, 2.5, 0, -2, 1.5, 1, 4));
   EXPECT_EQ(weights("", 0x1234567F), weights(v2, 0x23456780));
+  EXPECT_EQ(weights(R"(, "checkpoint_format": null, "format": "gptq_v2")", 0), weights(v2, 0));
   EXPECT_EQ(weights(gptqmodel, 0x23456780 - 0x11111111), weights(v2 + gptqmodel, 0x23456780));
 }
 

@@ -164,6 +164,8 @@ TEST(Formats, AMalformedConfigIsRefusedByItsKey) {
   const std::pair<std::string, std::string> cases[] = {
       {"{}", "quant_method is missing"},
       {R"({"quant_method": "gptq", "bits": 4, "group_size": 0})", "group_size is 0"},
+      {R"({"quant_method": "gptq", "checkpoint_format": "gptq", "format": "gptq_v2"})",
+       "format contradicts checkpoint_format"},
       {R"({"quant_method": "awq", "bits": 4})", "group_size is missing"},
       {R"({"quant_method": "fp8", "weight_block_size": [128]})", "weight_block_size must be two"},
       {compressed("int-quantized", R"({"strategy": "block", "block_structure": "8"})"),
