@@ -68,7 +68,7 @@ __device__ void fill_codes(const PackedWeights& w, CodeOf code_of) {
       const std::uint32_t code = output < w.outputs && input >= 0
                                      ? code_of(output, input)
                                      : static_cast<std::uint32_t>(zero_of(w, output, col));
-      codes |= code << field * bits_of(w.coding);
+      codes |= code % (1U << bits_of(w.coding)) << field * bits_of(w.coding);
     }
     w.codes[blockIdx.x * w.panel_words() + word] = codes;
   }

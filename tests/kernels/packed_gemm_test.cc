@@ -84,7 +84,7 @@ TEST_F(PackedGemmTest, MultipliesSeveralBlocksOfOutputsAndInputs) {
 // A GPU deals such a depth out to several blocks.
 TEST_F(PackedGemmTest, MultipliesLongRowsByFewOutputs) {
   if (on_cuda()) {
-    expect_correct(all_formats(), {256, 4096}, std::span(kProductRows).first(11), {});
+    expect_correct(all_formats(), {72, 4096}, std::span(kProductRows).first(11), {});
     expect_correct(main_formats(), {40, 14344}, kProductRows, {.margin = 3});
   }
   expect_correct(main_formats(), {21, 4104}, std::array{1, 5}, {});
@@ -114,9 +114,18 @@ TEST_F(PackedGemmTest, AcceptsAnEmptyOutput) {
 
 TEST_F(PackedGemmTest, TakesOutputsThatFillAGpuWithItsWidestTiles) {
   if (!on_cuda()) GTEST_SKIP() << "the CPU has one tile";
-  std::vector<Format> formats = main_formats();
-  formats.push_back({.group = 32});
-  expect_correct(formats, {14008, 272}, std::array{1, 8, 130}, {});
+  for (const Format& format : {main_formats()[0], Format{.group = 32}}) {
+    for (const DType dtype : float_dtypes()) {
+      const Layer layer = packed_layer(format, dtype, {8520, 272});
+      for (const int rows : {1, 8, 16, 32, 130}) expect_weights_picked(layer, rows);
+    }
+  }
+}
+
+TEST_F(PackedGemmTest, SplitsKAmongBlocksThatFillAGpu) {
+  if (!on_cuda()) GTEST_SKIP() << "the CPU does not split K";
+  const Layer layer = packed_layer(main_formats()[0], kBF16, {2040, 8192});
+  for (const int rows : {1, 16, 32, 50, 128, 200}) expect_weights_picked(layer, rows);
 }
 
 TEST_F(PackedGemmTest, TakesAnyDepthOnTheCpuAndRefusesUnalignedRowsOnCuda) {
@@ -167,6 +176,11 @@ TEST_F(PackedGemmTest, ReordersMoreRowsThanFitTheScratch) {
   expect_weights_picked(layer, 1100);
 }
 
+TEST_F(PackedGemmTest, ReordersRowsThatAreLongerThanSharedMemory) {
+  if (!on_cuda()) GTEST_SKIP() << "the CPU has no such limit";
+  expect_weights_picked(packed_layer(main_formats()[1], kBF16, {8, 120'000}), 3);
+}
+
 TEST_F(PackedGemmTest, GivesARowTheSameBitsInAnyBatch) {
   if (on_cuda()) GTEST_SKIP() << "a GPU picks its kernel by the number of rows";
   constexpr int kOutputs = 56;
@@ -188,7 +202,8 @@ TEST_F(PackedGemmTest, WaitsForItsWeightsAndItsInputInAGraph) {
     for (const int rows : {1, 20, 100, on_cuda() ? 1100 : 2}) {
       const Layer slow = stored_layer(format, kBF16, {kWidth, depth});
       const Layer quick = stored_layer(format, kBF16, {16, kWidth});
-      const PackedGemm first{.x = normal_matrix(kBF16, rows, depth, 1 / 16.F),
+      // So small that the second product, too, has the terms of about 1 that the bound is for.
+      const PackedGemm first{.x = normal_matrix(kBF16, rows, depth, 1 / 256.F),
                              .w = slow.repack.to,
                              .out = poisoned_matrix(kBF16, rows, kWidth)};
       const PackedGemm second{

@@ -203,15 +203,8 @@ TEST_F(PackingTest, TakesAnEmptyBlock) {
   }
 }
 
-TEST_F(PackingTest, TakesAnyWidthOnTheCpuAndRefusesUnalignedRowsOnCuda) {
-  if (on_cuda()) {
-    const PackedWeights w = packed_layer({}, kBF16, {4, 12}).repack.to;
-    EXPECT_THAT(error_of([&] { dequantized(w); }), HasSubstr("16 bytes"));
-    EXPECT_THAT(error_of([&] { quantized(normal_matrix(kF16, 4, 12), 16); }),
-                HasSubstr("16 bytes"));
-  } else {
-    for (const Format& format : main_formats()) expect_round_trip(format, {{3, 1}, {17, 131}});
-  }
+TEST_F(PackingTest, TakesAnyWidth) {
+  for (const Format& format : main_formats()) expect_round_trip(format, {{3, 1}, {17, 131}});
 }
 
 TEST_F(PackingTest, RoundsScalesToTheDtypeOfTheWeights) {

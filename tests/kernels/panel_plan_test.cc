@@ -29,7 +29,8 @@ void expect_to_fit(const auto& op, const DeviceLimits& gpu) {
   EXPECT_TRUE(plan.hopper ? gpu.is_hopper() : !tile.wgmma);
   EXPECT_GE(plan.splits, 1);
   EXPECT_LE(plan.splits, kMaxSplits);
-  if (plan.hopper || plan.splits == 1) return;
+  EXPECT_TRUE(plan.hopper || !plan.clustered);
+  if (plan.clustered || plan.splits == 1) return;
   EXPECT_LE(
       4 * plan.splits * round_up(problem.rows, tile.rows) * round_up(problem.cols, tile.cols()),
       kSplitSumsBytes);
@@ -75,6 +76,11 @@ TEST(PanelPlan, SplitsKOnlyWhereThereAreTooFewColumns) {
   EXPECT_EQ(plan_for(packed(32, 28672, 4096), kH100).splits, 1);
   EXPECT_GE(plan_for(packed(32, 4096, 14336), kH100).splits, 4);
   EXPECT_EQ(plan_for(packed(32, 4096, 128), kH100).splits, 1);
+}
+
+TEST(PanelPlan, LeavesLargeClustersForTheScratchWhenTheyWouldFillTheGpu) {
+  EXPECT_TRUE(plan_for(packed(64, 6144, 4096), kH100).clustered);
+  EXPECT_FALSE(plan_for(packed(64, 4096, 4096), kH100).clustered);
 }
 
 TEST(PanelPlan, TakesWideTilesOnlyIfTheyFillTheGpu) {

@@ -9,7 +9,7 @@ template <Coding kCoding, const auto& kTiles>
 void run_coding(const PackedGemm& op, const Plan& plan, const Launcher& launcher) {
   with_half_type(Checker("PackedGemm"), op.w.dtype, [&]<typename Half>(Half) {
     with_tile<kTiles>(plan.tile, [&]<typename Shape>(Shape) {
-      ampere::run<PackedPanels<Half, kCoding, 0, Shape>>(job_of(op, plan), launcher);
+      ampere::run<PackedPanels<Half, kCoding, 0, Shape>>(job_of(op, plan, launcher), launcher);
     });
   });
 }
@@ -31,7 +31,7 @@ void run_ampere_packed(const PackedGemm& op, const Plan& plan, const Launcher& l
 
 void run_ampere_int8(const Gemm& op, const Plan& plan, const Launcher& launcher) {
   with_tile<kAmpereInt8Tiles>(plan.tile, [&]<typename Shape>(Shape) {
-    ampere::run<BytePanels<std::int8_t, Shape>>(job_of(op, plan), launcher);
+    ampere::run<BytePanels<std::int8_t, Shape>>(job_of(op, plan, launcher), launcher);
   });
 }
 

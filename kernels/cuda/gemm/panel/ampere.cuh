@@ -156,6 +156,7 @@ __global__ void __launch_bounds__(kThreads, Panels::kTile.blocks_per_sm())
   };
 
   await_previous_kernel();
+  admit_next_kernel();
 #pragma unroll 1
   for (int i = 0; i < stages - 1; ++i) fetch(steps.begin + i, i);
   typename Panels::Totals totals;
@@ -174,11 +175,7 @@ __global__ void __launch_bounds__(kThreads, Panels::kTile.blocks_per_sm())
 }
 
 template <typename Panels>
-void run(Job<typename Panels::Weights> job, const Launcher& launcher) {
-  if (job.plan.splits > 1) {
-    job.output.scratch = launcher.scratch().data();
-    job.output.counters = launcher.counters().data();
-  }
+void run(const Job<typename Panels::Weights>& job, const Launcher& launcher) {
   launch("multiplying panels", panel_gemm<Panels>, job.grid(launcher), launcher, job);
 }
 

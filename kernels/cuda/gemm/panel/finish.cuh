@@ -207,13 +207,22 @@ class Finisher {
     __syncthreads();
     const bool last = threadIdx.x == 0 && arrive_last(output_.counters + tile_index(), gridDim.x);
     if (__syncthreads_or(last) == 0) return;
-    for (int row = own_row(); row < rows_; row += kRowsAtOnce) {
-      Quad<Sum> total;
+    // Several rows are loaded before the first store, which might alias them.
+    constexpr int kBatch = std::clamp(kTile.rows / kRowsAtOnce, 1, 4);
+    for (int first = own_row(); first < rows_; first += kBatch * kRowsAtOnce) {
+      Quad<Sum> totals[kBatch];
+#pragma unroll 4
+      for (int split = 0; split < gridDim.x; ++split) {
 #pragma unroll
-      for (int split = 0; split < kMaxSplits; ++split) {
-        if (split < gridDim.x) total += in_scratch(split, row);
+        for (int i = 0; i < kBatch; ++i) {
+          totals[i] += in_scratch(split, min(first + i * kRowsAtOnce, rows_ - 1));
+        }
       }
-      writer_.store(first_row_ + row, total);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int row = first + i * kRowsAtOnce;
+        if (row < rows_) writer_.store(first_row_ + row, totals[i]);
+      }
     }
   }
 

@@ -209,7 +209,6 @@ void run(const Job<typename Panels::Weights>& job, const Launcher& launcher) {
   }
   Grid grid = job.grid(launcher);
   grid.threads = threads_of(tile);
-  grid.cluster_size = job.plan.splits;
   launch("multiplying panels", panel_gemm<Panels>, grid, launcher, job, maps);
 }
 

@@ -5,7 +5,7 @@
 namespace weft::cuda::panel {
 
 void run_hopper_bytes(const PackedGemm& op, const Plan& plan, const Launcher& launcher) {
-  const auto job = job_of(op, plan);
+  const auto job = job_of(op, plan, launcher);
   with_half_type(Checker("PackedGemm"), op.w.dtype, [&]<typename Half>(Half) {
     with_tile<kHopperByteTiles>(plan.tile, [&]<typename Shape>(Shape) {
       if (op.w.coding == Coding::kFp8) {
@@ -19,7 +19,7 @@ void run_hopper_bytes(const PackedGemm& op, const Plan& plan, const Launcher& la
 
 void run_hopper_fp8(const Gemm& op, const Plan& plan, const Launcher& launcher) {
   with_tile<kHopperByteTiles>(plan.tile, [&]<typename Shape>(Shape) {
-    hopper::run<BytePanels<__nv_fp8_e4m3, Shape>>(job_of(op, plan), launcher);
+    hopper::run<BytePanels<__nv_fp8_e4m3, Shape>>(job_of(op, plan, launcher), launcher);
   });
 }
 

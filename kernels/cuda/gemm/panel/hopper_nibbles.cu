@@ -5,7 +5,7 @@
 namespace weft::cuda::panel {
 
 void run_hopper_nibbles(const PackedGemm& op, const Plan& plan, const Launcher& launcher) {
-  const auto job = job_of(op, plan);
+  const auto job = job_of(op, plan, launcher);
   with_half_type(Checker("PackedGemm"), op.w.dtype, [&]<typename Half>(Half) {
     with_tile<kHopperNibbleTiles>(plan.tile, [&]<typename Shape>(Shape) {
       if (op.w.group % kUnit == 0) {

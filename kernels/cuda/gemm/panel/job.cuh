@@ -47,7 +47,8 @@ struct Job {
                            ceil_div(problem.cols, plan.tile.cols())),
             .threads = kThreads,
             .shared_bytes = plan.shared_bytes(problem),
-            .most_shared_bytes = launcher.limits().shared_bytes_per_block};
+            .most_shared_bytes = launcher.limits().shared_bytes_per_block,
+            .cluster_size = plan.clustered ? plan.splits : 1};
   }
 
   Rows x;
@@ -58,14 +59,25 @@ struct Job {
   Stage stage{problem, plan.tile};
 };
 
-inline Job<PackedWeights> job_of(const PackedGemm& op, const Plan& plan) {
-  return {{op.x}, op.w, {op.out, op.bias}, problem_of(op), plan};
+inline Output output_of(const auto& op, const Plan& plan, const Launcher& launcher) {
+  const bool through_scratch = plan.splits > 1 && !plan.clustered;
+  return {.out = op.out,
+          .bias = op.bias,
+          .scratch = through_scratch ? launcher.scratch().data() : nullptr,
+          .counters = launcher.counters().data()};
 }
 
-inline Job<Rows> job_of(const Gemm& op, const Plan& plan) {
-  Output output{op.out, op.bias};
+inline Job<PackedWeights> job_of(const PackedGemm& op, const Plan& plan, const Launcher& launcher) {
+  return {{op.x}, op.w, output_of(op, plan, launcher), problem_of(op), plan};
+}
+
+inline Job<Rows> job_of(const Gemm& op, const Plan& plan, const Launcher& launcher) {
+  Output output = output_of(op, plan, launcher);
   if (op.x.values.dtype == DType::kI8 && op.out.dtype != DType::kI32) {
-    output = {op.out, op.bias, op.x.scales, op.w.scales, op.x.zeros, op.w_sums};
+    output.x_scales = op.x.scales;
+    output.w_scales = op.w.scales;
+    output.x_zeros = op.x.zeros;
+    output.w_sums = op.w_sums;
   }
   return {op.x, op.w, output, problem_of(op), plan};
 }

@@ -53,14 +53,10 @@ class PackedPanels {
 
   template <int kGroup>
   __device__ void multiply(const std::byte* stage, Totals& totals) const {
-    // Where registers are scarce, ptxas would decode too far ahead, run out of them, and then wait
-    // for every single wgmma.
-    constexpr bool kScarce = kTile.wgmma && kTile.rows == 32 && kPanels == 2 && kGroup == kUnit;
-    constexpr int kUnrolled = kScarce ? kLineSlices : kSlices;
     Codes decoders[kPanels];
     uint4 words[kPanels];
     Batch<kPanels> batch;
-#pragma unroll kUnrolled
+#pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
 #pragma unroll
       for (int p = 0; p < kPanels; ++p) {
@@ -68,7 +64,7 @@ class PackedPanels {
           words[p] = reinterpret_cast<const uint4*>(
               stage + codes_of(p))[slice / kTileSlices * kWarpSize + lane_index()];
         }
-        if (slice % kUnrolled * (kUnit / kSlices) % kGroup == 0) {
+        if (slice * (kUnit / kSlices) % kGroup == 0) {
           const int group =
               kGroup == kUnit ? 0 : (slice * job_.problem.scale_bytes / kSlices) & -kGroupBytes;
           rescale(decoders[p], stage + scales_of(p) + group);

@@ -5,11 +5,12 @@
 namespace weft::cuda::panel {
 namespace {
 
-// The share of the SMs that tiles must fill for a wider one to pay, and the share of the places for
-// blocks that clusters of more than two can fill, since a cluster stays within one group of SMs.
-constexpr double kMostly = 0.8;
-// With fewer steps in a block, meeting the others takes longer than sharing K saves.
+// A cluster stays within one group of SMs. On an H100, clusters of more than two blocks that fill
+// more of the GPU than this crowd some SMs or wait, and the slower way through the scratch wins.
+constexpr double kMostClusterFill = 0.8;
+// With less work in a block, meeting the others takes longer than sharing K saves.
 constexpr int kLeastSplitSteps = 4;
+constexpr int kLeastSplitUnits = 8;
 // What an SM keeps for itself for each block.
 constexpr int kReservedSharedBytes = 1024;
 
@@ -20,21 +21,29 @@ int tiles_of(const Problem& problem, const Tile& tile) {
 Tile pick_tile(std::span<const Tile> tiles, const Problem& problem, int sm_count) {
   Tile best = tiles.front();
   for (const Tile& tile : tiles) {
-    const bool better = tile.rows > best.rows ? best.rows < problem.rows
-                                              : tiles_of(problem, tile) >= kMostly * sm_count;
+    const bool better =
+        tile.rows > best.rows ? best.rows < problem.rows : 2 * tiles_of(problem, tile) > sm_count;
     if (better) best = tile;
   }
   return best;
 }
 
-int pick_splits(const Problem& problem, const Plan& plan, int places) {
-  const Tile& tile = plan.tile;
+// The time is that of the SMs with the most blocks.
+double fill_of(int blocks, int sm_count) {
+  return static_cast<double>(blocks) / round_up(blocks, sm_count);
+}
+
+int pick_splits(const Problem& problem, const Tile& tile, int blocks_per_sm, int sm_count) {
   const int tiles = tiles_of(problem, tile);
-  const int most = std::min(
-      {kMaxSplits, ceil_div(problem.units, tile.warps_deep) / kLeastSplitSteps, places / tiles});
-  const int fitting = plan.hopper ? std::max(static_cast<int>(kMostly * places) / tiles, 2)
-                                  : kSplitSumsBytes / (tile.rows * tile.cols() * 4) / tiles;
-  return std::max(std::min(most, fitting), 1);
+  const int most = std::min({kMaxSplits, problem.units / kLeastSplitUnits,
+                             ceil_div(problem.units, tile.warps_deep) / kLeastSplitSteps,
+                             blocks_per_sm * sm_count / tiles,
+                             kSplitSumsBytes / (tile.rows * tile.cols() * 4) / tiles});
+  int best = 1;
+  for (int splits = 2; splits <= most; ++splits) {
+    if (fill_of(splits * tiles, sm_count) >= fill_of(best * tiles, sm_count)) best = splits;
+  }
+  return best;
 }
 
 Plan plan_among(std::span<const Tile> tiles, bool hopper, const Problem& problem,
@@ -47,7 +56,9 @@ Plan plan_among(std::span<const Tile> tiles, bool hopper, const Problem& problem
   };
   const int blocks = stages_with(plan.tile.blocks_per_sm()) >= 2 ? plan.tile.blocks_per_sm() : 1;
   plan.stages = std::min(stages_with(blocks), hopper ? kMaxStages : kMaxAmpereStages);
-  plan.splits = pick_splits(problem, plan, blocks * limits.sm_count);
+  plan.splits = pick_splits(problem, plan.tile, blocks, limits.sm_count);
+  const double fill = fill_of(plan.splits * tiles_of(problem, plan.tile), limits.sm_count);
+  plan.clustered = hopper && (plan.splits <= 2 || fill < kMostClusterFill);
   return plan;
 }
 

@@ -14,8 +14,10 @@ namespace weft::cuda::panel {
 // width. They are the best of a sweep on an H100 over the shapes of Llama-3.1-8B.
 inline constexpr auto kHopperNibbleTiles = std::to_array<Tile>({{8, 2, 8},
                                                                 {8, 2, 2},
+                                                                {16, 2, 4},
                                                                 {16, 2, 2, true},
-                                                                {32, 2, 2, true},
+                                                                {32, 1, 2, true},
+                                                                {32, 1, 1, true},
                                                                 {64, 1, 1, true},
                                                                 {128, 1, 1, true},
                                                                 {128, 2, 1, true}});

@@ -83,7 +83,8 @@ struct Plan {
 
   bool hopper = false;  // Which of the two kernels.
   Tile tile;
-  int splits = 1;  // Blocks that share the K of one tile.
+  int splits = 1;          // Blocks that share the K of one tile.
+  bool clustered = false;  // Whether they add up their sums as a cluster, or through the scratch.
   int stages = 0;
 
   // The ring, whose place the sums take at the end, and then the barriers.
