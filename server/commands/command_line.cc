@@ -1,6 +1,7 @@
 #include "weft/server/commands/command_line.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <stdexcept>
 #include <utility>
 
@@ -303,6 +304,10 @@ class Parser {
     const ServeOptions server =
         serve_command(*quantize_ ? *quantize_ : *perplexity_, {"overwrite"});
     if (server.placement.gpus.size() > 1) throw std::invalid_argument("--gpus takes one GPU here");
+    // On a GPU another program reads the arguments again, and would find a pipe empty.
+    if (!config_path_.empty() && !std::filesystem::is_regular_file(config_path_)) {
+      throw std::invalid_argument("--config must be a file here, not a pipe");
+    }
     offline_.arguments.assign(arguments.begin() + 1, arguments.end());
     offline_.model = server.model;
     offline_.placement = server.placement;
@@ -316,6 +321,13 @@ class Parser {
     if (offline_.text.empty() && quantize_options_.settings.scheme == quantize::Scheme::kInt8) {
       throw std::invalid_argument(
           "--scheme int8 needs --text FILE to calibrate on; fp8 and int4 can do without");
+    }
+    const quantize::Scheme scheme = quantize_options_.settings.scheme;
+    if (scheme != quantize::Scheme::kInt4 && quantize_->count("--group-size") > 0) {
+      throw std::invalid_argument("--group-size is for --scheme int4");
+    }
+    if (scheme == quantize::Scheme::kFp8 && quantize_->count("--smoothing-strength") > 0) {
+      throw std::invalid_argument("--smoothing-strength is for --scheme int8 and int4");
     }
     quantize_options_.settings.dtype = server.executor.dtype;
     offline_.quantize = quantize_options_;

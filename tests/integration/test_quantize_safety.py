@@ -262,6 +262,18 @@ def test_int8_needs_enough_text(build, shared_llama, out, tmp_path):
     assert "too short to calibrate on" in error
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"group_size": 64}, "--group-size is for"),
+        ({"smoothing_strength": 0.8}, "--smoothing-strength is for"),
+        ({"config": "/dev/null"}, "--config must be a file"),
+    ],
+)
+def test_a_setting_that_would_be_lost_is_refused(build, shared_llama, out, options, cause):
+    assert cause in refusal(build, shared_llama.folder, out, status=2, **options)
+
+
 def test_progress_is_redrawn_on_a_terminal_alone(build, shared_llama, out, text_file):
     command = words("quantize", shared_llama.folder, out, text=text_file, overwrite=True)
     log = build.run(*command).stderr
