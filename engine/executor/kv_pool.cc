@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <fstream>
 
+#include "weft/engine/model/model.h"
+
 namespace weft {
 
 std::size_t kv_bytes_within(const KvBudget& budget, DeviceKind kind, const MemoryUse& memory) {

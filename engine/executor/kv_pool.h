@@ -6,9 +6,10 @@
 
 #include "weft/engine/backend/device.h"
 #include "weft/engine/executor/options.h"
-#include "weft/engine/model/model.h"
 
 namespace weft {
+
+struct KvScales;
 
 struct KvShape {
   int layers = 0;
