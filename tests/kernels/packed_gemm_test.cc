@@ -114,7 +114,7 @@ TEST_F(PackedGemmTest, AcceptsAnEmptyOutput) {
 
 TEST_F(PackedGemmTest, TakesOutputsThatFillAGpuWithItsWidestTiles) {
   if (!on_cuda()) GTEST_SKIP() << "the CPU has one tile";
-  for (const Format& format : {main_formats()[0], Format{.group = 32}}) {
+  for (const Format& format : {main_formats()[0], Format{.group = 128}, Format{.group = 32}}) {
     for (const DType dtype : float_dtypes()) {
       const Layer layer = packed_layer(format, dtype, {8520, 272});
       for (const int rows : {1, 8, 16, 32, 130}) expect_weights_picked(layer, rows);

@@ -12,7 +12,10 @@
 namespace weft::cuda::panel {
 
 // For a lane's two rows of a panel. A Pair of scales or zeros has one of each row.
-template <typename Half, Coding kCoding>
+//
+// kCentered is for bfloat16 and integer codes with the default zero. That is a power of two, so
+// zero * scale is exact, and one multiply-add gives the whole weight, times 1 / kShrink.
+template <typename Half, Coding kCoding, bool kCentered>
 class Decoder {
  public:
   static constexpr bool kIsF16 = std::is_same_v<Half, __half>;
@@ -21,11 +24,20 @@ class Decoder {
   // Of 16 columns.
   static constexpr int kWords = bits_of(kCoding) / 4;
 
+  // Keeps the factor that raises a subnormal code to its weight finite, for scales up to 2^27.
+  static constexpr float kShrink = kCentered ? 0x1p32F : 1;
+
   __device__ static Pair default_zeros() { return both(1 << (kBits - 1)); }
 
   __device__ void set(Pair scales, Pair zeros) {
-    scales_ = kCoding == Coding::kFp8 || kIsF16 ? scales : __hmul2(scales, both(1 / kStep));
-    shifts_ = __hfma2(zeros, both(-kStep), {Half(-kBase), Half(-kBase / kLowerRowPlace)});
+    if constexpr (kCentered) {
+      constexpr float kRaise = kFactor / kShrink / kStep;
+      scales_ = __hmul2(scales, {Half(kRaise), Half(kRaise / kLowerRowPlace)});
+      shifts_ = __hmul2(scales, both(-(1 << (kBits - 1)) / kShrink));
+    } else {
+      scales_ = kCoding == Coding::kFp8 || kIsF16 ? scales : __hmul2(scales, both(1 / kStep));
+      shifts_ = __hfma2(zeros, both(-kStep), {Half(-kBase), Half(-kBase / kLowerRowPlace)});
+    }
   }
   __device__ void set(const Half* upper_table) { tables_ = upper_table; }
 
@@ -82,7 +94,9 @@ class Decoder {
     } else {
       constexpr int kPlace = kRow == 0 ? 1 : kLowerRowPlace;
       const Pair codes = masked(word >> kShift / 8 * 8, ((1 << kBits) - 1) * kPlace);
-      values = __hmul2(__hfma2(codes, both(kFactor / kPlace), of_row(shifts_)), of_row(scales_));
+      values = kCentered ? __hfma2(codes, of_row(scales_), of_row(shifts_))
+                         : __hmul2(__hfma2(codes, both(kFactor / kPlace), of_row(shifts_)),
+                                   of_row(scales_));
     }
     return reinterpret_cast<std::uint32_t&>(values);
   }

@@ -37,7 +37,8 @@ class QuadWriter {
 
   __device__ void store(int row, Quad<float> sums) const {
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) sums.values[i] += biases_[i];
+    for (int i = 0; i < kQuad; ++i)
+      sums.values[i] = fmaf(sums.values[i], output_.factor, biases_[i]);
     store_floats(row, sums.values);
   }
 

@@ -30,6 +30,7 @@ void with_tile(const Tile& tile, Body body) {
 struct Output {
   Matrix out;
   Matrix bias{};
+  float factor = 1;  // Of float sums.
   // Of int8 sums, unless they are stored raw.
   const float* x_scales = nullptr;
   const float* w_scales = nullptr;

@@ -7,13 +7,14 @@
 namespace weft::cuda::panel {
 
 // It looks for a new scale every kLeastGroup columns, which costs instructions. With 0 it looks
-// every 16 columns, but only if groups are smaller than a unit.
-template <typename Half, Coding kCoding, int kLeastGroup, typename Shape>
+// every 16 columns, but only if groups are smaller than a unit. For kCentered, see Decoder.
+template <typename Half, Coding kCoding, int kLeastGroup, typename Shape, bool kCentered = false>
 class PackedPanels {
  public:
   static constexpr Tile kTile = Shape::kTile;
   static constexpr int kPanels = kTile.warp_panels;
   static constexpr int kCodeBytes = kPanelRows * kUnit * bits_of(kCoding) / 8;
+  using Codes = Decoder<Half, kCoding, kCentered>;
   using Element = Half;
   using Weights = PackedWeights;
   using Totals = Sums<Half, kTile.rows, kPanels, kTile.wgmma>;
@@ -43,7 +44,6 @@ class PackedPanels {
   }
 
  private:
-  using Codes = Decoder<Half, kCoding>;
   static constexpr int kLines = kUnit * sizeof(Half) / kLineBytes;
   static constexpr int kSlices = kLines * kLineSlices;
   static constexpr int kTileSlices = kLineSlices / Codes::kWords;
