@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdio>
 #include <set>
+#include <thread>
 
 #include "weft/engine/backend/cuda/cuda_device.h"
 #include "weft/tests/group/group_test.h"
@@ -20,7 +21,7 @@ constexpr int kNoGpu = 77;
   setenv("NCCL_HOSTID", ("weft-rank-" + std::to_string(rank)).c_str(), 1);
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   if (cuda_device_count() == 0) std::_Exit(kNoGpu);
-  body(rank);
+  std::thread(body, rank).join();
   std::fflush(nullptr);
   std::_Exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
 }

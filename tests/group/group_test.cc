@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <iostream>
 
 #include "weft/tests/support/exchange.h"
 
@@ -126,16 +125,7 @@ void GroupTest::on_every_rank(const std::function<void(RankContext&)>& body) {
     peers->throw_if_failed();
     exchange.wait_for_all();
   };
-  const bool ran = launch_ranks(ranks, [&](int rank) {
-    try {
-      run_rank(rank);
-    } catch (const std::exception& error) {
-      // The other ranks would wait for ever.
-      std::cerr << "rank " << rank << " failed: " << error.what() << '\n';
-      std::abort();
-    }
-  });
-  if (!ran) GTEST_SKIP() << "no GPU";
+  if (!launch_ranks(ranks, run_rank)) GTEST_SKIP() << "no GPU";
 }
 
 }  // namespace weft::test

@@ -16,7 +16,9 @@ namespace weft::test {
 
 // The program's device gives these three.
 std::vector<int> rank_counts();
-// Returns false, with nothing run, where there is no device.
+// Returns false, with nothing run, where there is no device. Each body has a thread of its own with
+// no handler, so an exception is printed and ends the test where it is thrown. Unwinding would
+// first destroy the rank's communicator, which waits for the other ranks.
 bool launch_ranks(int ranks, const std::function<void(int rank)>& body);
 std::unique_ptr<Device> open_device(int rank);
 

@@ -47,6 +47,26 @@ Table gated_silu(const Table& x, const Table& up) {
   return hidden;
 }
 
+// What remains of x as rows of this format, if that is FP8. Its steps are so wide that a row with
+// one large hidden value would otherwise exceed the bound by their error alone.
+Table through_fp8(Table x, RowFormat format) {
+  if (format.dtype != DType::kF8) return x;
+  const int group = format.scaling.kind == Scaling::Kind::kPerGroup ? kScaleGroup : x.cols;
+  for (int r = 0; r < x.rows; ++r) {
+    for (int first = 0; first < x.cols; first += group) {
+      const std::span values(&x.at(r, first), std::min(group, x.cols - first));
+      double scale = 0;
+      for (const double value : values) scale = std::max(scale, std::abs(value) / 448);
+      if (scale == 0) continue;
+      for (double& value : values) {
+        const double step = std::ldexp(scale, std::max(std::ilogb(value / scale), -6) - 3);
+        value = std::nearbyint(value / step) * step;
+      }
+    }
+  }
+  return x;
+}
+
 // The root mean square of the worst row's error, over that of the whole reference.
 double worst_row_error(const std::vector<double>& actual, const Table& expected) {
   double worst = 0;
@@ -63,7 +83,7 @@ double worst_row_error(const std::vector<double>& actual, const Table& expected)
   return worst > 0 ? std::sqrt(worst / size) : 0;
 }
 
-// The reference rounds nothing. A row passes through some eight roundings to the dtype and two to
+// A row passes through some eight roundings to the dtype and two to
 // the format, each of at most half a step.
 double error_bound(const Case& c) {
   const double dtype_step = c.dtype == DType::kBF16 ? 0x1p-8 : 0x1p-11;
@@ -99,13 +119,13 @@ TEST_P(Block, ProjectionAndMlpAgreeWithAPlainLoopUnderEveryScheduleAndSeam) {
         x = on.upload(its_x, c.scheme.format);
         parts.projection = linear(w, &first_bias);
       }
-      const Table normalized = rms_normalized(expected, gain);
+      const Table normalized = through_fp8(rms_normalized(expected, gain), c.scheme.format);
       add_bias(last_bias, expected);
       for (int rank = 0; rank < on.ranks; ++rank) {
         const int columns = on.one_of({0, 16, 16});
         const Table up = weights(on, 2 * columns, c.width, c.operands());
         const Table down = weights(on, c.width, columns, c.operands());
-        add_product(gated_silu(normalized, up), down, expected);
+        add_product(through_fp8(gated_silu(normalized, up), c.scheme.format), down, expected);
         if (rank != on.rank) continue;
         parts.mlp = {.dtype = c.dtype, .up = linear(up, nullptr), .down = linear(down, &last_bias)};
       }
