@@ -87,6 +87,16 @@ std::vector<float> drive(Device& device, Communicator& group, const Pipeline& pi
   return values;
 }
 
+// Each rank's result, on two compute streams.
+std::vector<std::vector<float>> drive_on_ranks(Device& device, int ranks, const Pipeline& pipeline,
+                                               const Tactic& tactic) {
+  const std::string id = device.new_group_id();
+  return on_ranks(ranks, [&](int rank) {
+    return drive(device, *device.join({.id = id, .rank = rank, .size = ranks}), pipeline, tactic,
+                 2);
+  });
+}
+
 // Succeeds only if two parties are inside at the same time.
 class Meeting {
  public:
@@ -233,11 +243,7 @@ TEST(Driver, ASeamComputesWhatItsSpecSays) {
 
   const auto device = make_cpu_device({});
   for (const Tactic& tactic : kTactics) {
-    const std::string id = device->new_group_id();
-    const auto results = on_ranks(kRanks, [&](int rank) {
-      return drive(*device, *device->join({.id = id, .rank = rank, .size = kRanks}), pipeline,
-                   tactic, 2);
-    });
+    const auto results = drive_on_ranks(*device, kRanks, pipeline, tactic);
     EXPECT_THAT(results, testing::Each(testing::Pointwise(testing::FloatNear(1e-4F), expected)));
   }
 }
@@ -280,11 +286,7 @@ TEST(Driver, EachStageGetsRowsInItsOwnScaling) {
 
   const auto device = make_cpu_device({});
   for (const Tactic& tactic : kTactics) {
-    const std::string id = device->new_group_id();
-    const auto results = on_ranks(kRanks, [&](int rank) {
-      return drive(*device, *device->join({.id = id, .rank = rank, .size = kRanks}), pipeline,
-                   tactic, 2);
-    });
+    const auto results = drive_on_ranks(*device, kRanks, pipeline, tactic);
     for (const std::vector<float>& errors : results) {
       EXPECT_EQ(std::ranges::count(errors, 0.F), kRows * kColumns) << describe(tactic);
     }
