@@ -16,6 +16,7 @@ weft_library(kernels_cuda
     rotary.cu
     row_layout.cc
     sampling.cu
+    tensor_map.cc
     transpose.cu
   PUBLIC weft::kernels_core CUDA::cudart_static CUDA::cublasLt
   PRIVATE CUTLASS::headers fmt::fmt)

@@ -1,6 +1,6 @@
 target_sources(weft_kernels_cuda PRIVATE
-  blas.cc gather_columns.cu gemm.cc packed_gemm.cc panel/ampere.cu panel/plan.cc panel/tensor_map.cc
-  plan.cc scale_sums.cu streaming.cu)
+  blas.cc gather_columns.cu gemm.cc packed_gemm.cc panel/ampere.cu panel/plan.cc plan.cc
+  scale_sums.cu streaming.cu)
 
 # Kernels for some GPUs only.
 function(weft_gemm_objects name architectures)

@@ -8,8 +8,8 @@
 
 #include "weft/kernels/cuda/gemm/panel/byte_panels.cuh"
 #include "weft/kernels/cuda/gemm/panel/finish.cuh"
-#include "weft/kernels/cuda/gemm/panel/tensor_map.h"
 #include "weft/kernels/cuda/gemm/panel/wgmma_sums.cuh"
+#include "weft/kernels/cuda/tensor_map.h"
 
 namespace weft::cuda::panel::hopper {
 

@@ -7,14 +7,12 @@
 #include <algorithm>
 
 #include "weft/kernels/core/packed_weights.h"
+#include "weft/kernels/cuda/lines.h"
 #include "weft/kernels/cuda/warp.h"
 
 namespace weft::cuda::panel {
 
 inline constexpr int kUnit = kPanelDepthUnit;
-// Rows lie in shared memory in lines of this length, the widest swizzle that wgmma reads.
-inline constexpr int kLineBytes = 128;
-inline constexpr int kSwizzleBytes = 8 * kLineBytes;
 inline constexpr int kMaxStages = 12;
 inline constexpr int kWarps = 8;  // That multiply.
 inline constexpr int kThreads = kWarps * kWarpSize;

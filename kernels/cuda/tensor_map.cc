@@ -1,13 +1,12 @@
-#include "weft/kernels/cuda/gemm/panel/tensor_map.h"
+#include "weft/kernels/cuda/tensor_map.h"
 
 #include <cudaTypedefs.h>
 
 #include <span>
 
-#include "weft/kernels/cuda/gemm/panel/tile.h"
 #include "weft/kernels/cuda/launcher.h"
 
-namespace weft::cuda::panel {
+namespace weft::cuda {
 namespace {
 
 constexpr std::string_view kDescribing = "describing an operand for the copy engine";
@@ -60,4 +59,4 @@ CUtensorMap map_units(const UnitArray& array, int box_panels, int box_units) {
                 CU_TENSOR_MAP_SWIZZLE_NONE);
 }
 
-}  // namespace weft::cuda::panel
+}  // namespace weft::cuda

@@ -6,8 +6,9 @@
 #include <cstdint>
 
 #include "weft/kernels/core/matrix.h"
+#include "weft/kernels/cuda/lines.h"
 
-namespace weft::cuda::panel {
+namespace weft::cuda {
 
 // Copies one swizzled line of `box_rows` rows. Coordinates are a byte and a row.
 CUtensorMap map_lines(const Matrix& matrix, int box_rows);
@@ -23,4 +24,4 @@ struct UnitArray {
 // Copies whole units. Coordinates are 0, a unit and a panel.
 CUtensorMap map_units(const UnitArray& array, int box_panels, int box_units);
 
-}  // namespace weft::cuda::panel
+}  // namespace weft::cuda
