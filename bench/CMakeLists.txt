@@ -2,8 +2,3 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
 add_executable(scheduler_bench scheduler_bench.cc)
 target_link_libraries(scheduler_bench PRIVATE weft::scheduler benchmark::benchmark_main)
-
-if(WEFT_CUDA)
-  add_executable(gemm_bench gemm_bench.cc)
-  target_link_libraries(gemm_bench PRIVATE weft::backend_cuda weft::stage benchmark::benchmark)
-endif()

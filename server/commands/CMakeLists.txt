@@ -1,5 +1,6 @@
 weft_library(commands
   SOURCES
+    bench_kernels.cc
     bench_overlap.cc
     client_commands.cc
     command_line.cc
@@ -14,7 +15,7 @@ weft_library(commands
     serve.cc
     token_count.cc
     tuning.cc
-  PUBLIC weft::client_commands weft::hub weft::launcher weft::quantize weft::rpc
+  PUBLIC weft::client_commands weft::hub weft::kernel_bench weft::launcher weft::quantize weft::rpc
   PRIVATE weft::http weft::model CLI11::CLI11 fmt::fmt spdlog::spdlog)
 # They run once, and optimizing CLI11 takes long.
 set_source_files_properties(client_commands.cc command_line.cc flag_sources.cc

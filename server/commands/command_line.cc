@@ -178,6 +178,7 @@ class Parser {
     }
     add_overlap_bench_flags();
     add_offline_flags();
+    add_kernel_bench_flags();
   }
 
   CommandLine parse(std::span<const char* const> arguments) {
@@ -200,6 +201,7 @@ class Parser {
     }
     if (*serve_) return {serve_command(*serve_), log_};
     if (*quantize_ || *perplexity_) return {offline_command(arguments), log_};
+    if (*kernels_) return {kernel_bench_command(arguments), log_};
     if (*worker_) return {worker_command(), log_};
     for (const ClientSubcommand& client : clients_) {
       if (*client.app) return {client_command(client), log_};
@@ -299,10 +301,37 @@ class Parser {
     }
   }
 
-  OfflineCommand offline_command(std::span<const char* const> arguments) {
-    // Only a typed word asks to replace a checkpoint.
-    const ServeOptions server =
-        serve_command(*quantize_ ? *quantize_ : *perplexity_, {"overwrite"});
+  void add_kernel_bench_flags() {
+    bench::KernelOptions& options = kernel_options_;
+    const Flags add(*kernels_);
+    add_model_flags(add, server_, "MODEL,--model");
+    for (CLI::Option* list :
+         {add.value("--kernels", options.kernels, "[default: all]")
+              ->check(CLI::IsMember(bench::kernel_names())),
+          add.value("--forms", options.forms,
+                    "Of the weights, the cache, the rows written or the sampling [default: all]")
+              ->check(CLI::IsMember(bench::form_names())),
+          add.integer("--rows", options.rows, 1, kMaxSeqs,
+                      "Tokens of a step [default: from 1 to 4096, or to 64 on the CPU]"),
+          add.integer("--contexts", options.contexts, 1, kMaxStepTokens,
+                      "Of attention [default: from 128 to 32000, or to 1024 on the CPU]")}) {
+      list->default_str("")->delimiter(',')->allow_extra_args(false);
+    }
+    add.number("--duration", options.duration, 0, kMaxTimeoutSeconds, "Seconds for each timing");
+    add_device_flags(add, server_.placement);
+    add_config_flag(add);
+    add.flag("--json", offline_.json, "Print JSON");
+  }
+
+  OfflineCommand kernel_bench_command(std::span<const char* const> arguments) {
+    read_settings(*kernels_);
+    take_offline_options(server_options(), arguments);
+    kernel_options_.dtype = server_.executor.dtype;
+    offline_.kernels = kernel_options_;
+    return offline_;
+  }
+
+  void take_offline_options(const ServeOptions& server, std::span<const char* const> arguments) {
     if (server.placement.gpus.size() > 1) throw std::invalid_argument("--gpus takes one GPU here");
     // On a GPU another program reads the arguments again, and would find a pipe empty.
     if (!config_path_.empty() && !std::filesystem::is_regular_file(config_path_)) {
@@ -313,6 +342,13 @@ class Parser {
     offline_.placement = server.placement;
     offline_.executor = server.executor;
     offline_.quantization = server.quantization;
+  }
+
+  OfflineCommand offline_command(std::span<const char* const> arguments) {
+    // Only a typed word asks to replace a checkpoint.
+    const ServeOptions server =
+        serve_command(*quantize_ ? *quantize_ : *perplexity_, {"overwrite"});
+    take_offline_options(server, arguments);
     if (*perplexity_) {
       if (offline_.text.empty()) throw std::invalid_argument("weft perplexity needs --text FILE");
       return offline_;
@@ -340,9 +376,13 @@ class Parser {
     return server_;
   }
 
-  ServeOptions serve_command(CLI::App& command, const std::vector<std::string>& typed_only = {}) {
+  void read_settings(CLI::App& command, const std::vector<std::string>& typed_only = {}) {
     read_variables(command, typed_only);
     if (!config_path_.empty()) read_config(command, config_path_, typed_only);
+  }
+
+  ServeOptions serve_command(CLI::App& command, const std::vector<std::string>& typed_only = {}) {
+    read_settings(command, typed_only);
     if (server_.model.name.empty()) {
       throw std::invalid_argument("weft " + std::string(*bench_ ? "bench " : "") +
                                   command.get_name() + " needs a MODEL");
@@ -405,6 +445,7 @@ class Parser {
   OverlapBenchOptions overlap_options_;
   OfflineCommand offline_;
   QuantizeOptions quantize_options_;
+  bench::KernelOptions kernel_options_;
 
   CLI::App app_{"Serves a language model over any number of GPUs or CPU ranks.", "weft"};
   CLI::App* serve_ = app_.add_subcommand("serve", "Serve a model over HTTP and gRPC");
@@ -415,6 +456,8 @@ class Parser {
   CLI::App* bench_ = app_.get_subcommand("bench");
   CLI::App* overlap_ =
       bench_->add_subcommand("overlap", "Time a step under each schedule and seam");
+  CLI::App* kernels_ = bench_->add_subcommand(
+      "kernels", "Time each kernel for MODEL's shapes [default: those of Llama-3.1-8B]");
 };
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "weft/engine/model/summary.h"
 #include "weft/engine/quantize/quantize.h"
 #include "weft/engine/quantize/runner.h"
+#include "weft/server/commands/bench_kernels.h"
 #include "weft/server/commands/progress_line.h"
 #include "weft/server/commands/quantization_flag.h"
 #include "weft/server/launcher/stop_signals.h"
@@ -166,6 +167,10 @@ void run_quantize(const OfflineCommand& command, const OpenDevice& open_device, 
 }  // namespace
 
 void run_offline(const OfflineCommand& command, const OpenDevice& open_device, std::ostream& out) {
+  if (command.kernels) {
+    return run_bench_kernels(*open_device(thread_count(command)), command.model, *command.kernels,
+                             command.json, out);
+  }
   (command.quantize ? run_quantize : run_perplexity)(command, open_device, out);
 }
 

@@ -1,4 +1,4 @@
-// `weft quantize` and `weft perplexity`, which run a model over a text file without a server.
+// `weft quantize`, `weft perplexity` and `weft bench kernels`, which use a device without a server.
 #pragma once
 
 #include <functional>
@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/engine/bench/kernel_bench.h"
 #include "weft/engine/executor/options.h"
 #include "weft/engine/hub/hub.h"
 #include "weft/engine/quantize/settings.h"
@@ -35,7 +36,9 @@ struct OfflineCommand {
   std::optional<int> window{};
   std::optional<int> eval_windows{};
   bool json = false;
-  std::optional<QuantizeOptions> quantize{};  // Empty is `weft perplexity`.
+  // With neither, it is `weft perplexity`.
+  std::optional<QuantizeOptions> quantize{};
+  std::optional<bench::KernelOptions> kernels{};
 };
 
 using OpenDevice = std::function<std::unique_ptr<Device>(int threads)>;

@@ -40,7 +40,7 @@ Machine inspect_machine(DeviceChoice device);
 // Throws std::runtime_error if the machine lacks what the options ask for.
 Placement place_ranks(const PlacementOptions& options, const Machine& machine);
 
-// The program that `weft quantize` and `weft perplexity` turn into on a GPU, given their arguments.
+// The program that a command without a server turns into on a GPU, given its arguments.
 Program cuda_offline_program(std::vector<std::string> arguments);
 
 // `weft worker` for one rank of the placement.
