@@ -26,3 +26,11 @@ target_compile_definitions(weft_kernels_cuda PRIVATE
   $<$<COMPILE_LANGUAGE:CXX>:WEFT_HAS_ADA_CODE=$<BOOL:${WEFT_CUDA_ADA}>>
   $<$<COMPILE_LANGUAGE:CXX>:WEFT_HAS_HOPPER_CODE=$<BOOL:${WEFT_CUDA_HOPPER}>>)
 add_subdirectory(gemm)
+
+if(WEFT_CUDA_HOPPER)
+  set(hopper ${WEFT_CUDA_ARCHITECTURES})
+  list(FILTER hopper INCLUDE REGEX "^90a")
+  weft_gemm_objects(weft_attention_hopper "${hopper}" attention/hopper/prefill.cu)
+endif()
+set_source_files_properties(attention/attention.cu PROPERTIES
+  COMPILE_DEFINITIONS WEFT_HAS_HOPPER_CODE=$<BOOL:${WEFT_CUDA_HOPPER}>)

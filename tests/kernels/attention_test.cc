@@ -154,6 +154,21 @@ class AttentionTest : public DeviceTest {
     expect_correct_as_given(c, dtype);
   }
 
+  // Of an operator on one whole sequence, cut into segments of `rows` rows.
+  std::vector<double> result_in_pieces(Attention op, int rows) {
+    std::vector<Segment> cuts;
+    for (int row = 0; row < op.out.rows; row += rows) {
+      const int end = std::min(row + rows, op.out.rows);
+      cuts.push_back({.first_row = row, .rows = end - row, .context = end});
+    }
+    op.batch.segments = upload(cuts);
+    op.batch.count = cuts.size();
+    op.batch.decode_count = rows == 1 ? op.batch.count : 0;
+    op.out = poisoned_matrix(op.out.dtype, op.out.rows, op.out.cols);
+    stream().launch(op);
+    return read(op.out);
+  }
+
   std::string error_after(void (*spoil)(Attention&)) {
     Attention op = make({}).op;
     spoil(op);
@@ -242,6 +257,23 @@ TEST_F(AttentionTest, WindowHidesOlderKeys) {
   }
 }
 
+// Hopper's prefill takes 128 queries through steps of 128 keys, which are four cache blocks.
+TEST_F(AttentionTest, SegmentsAndWindowsMayEndAnywhereInATile) {
+  for (const int window : {0, 127, 129}) {
+    SCOPED_TRACE(window);
+    expect_correct(
+        {.heads = {1, 1, 128, 1},
+         .sequences = {{127, 127}, {128, 128}, {129, 129}, {65, 256}, {2, 257}, {64, 351}},
+         .window = window});
+  }
+}
+
+TEST_F(AttentionTest, ServesMoreTilesOfUnequalLengthThanThereAreSms) {
+  Case c{.heads = {3, 3, 64, 1}, .sequences = {}};
+  for (int i = 0; i < 150; ++i) c.sequences.push_back({2, i % 7 == 0 ? 2 * i : 2 + i % 5});
+  expect_correct(c);
+}
+
 TEST_F(AttentionTest, LongContextMatchesReference) {
   expect_correct({.heads = {2, 1, 64, 2}, .sequences = {{1, 20011}, {3, 2500}}});
 }
@@ -292,21 +324,26 @@ TEST_F(AttentionTest, RepeatsBitForBit) {
 
 TEST_F(AttentionTest, CuttingASequenceChangesNoBitOnTheCpu) {
   if (on_cuda()) GTEST_SKIP() << "CUDA sums in another order in decode";
-  Attention op = make({.sequences = {{100, 100}}, .window = 70}, DType::kF32).op;
+  const Attention op = make({.sequences = {{100, 100}}, .window = 70}, DType::kF32).op;
   stream().launch(op);
   const std::vector<double> whole = read(op.out);
   for (const int rows : {1, 7, 33}) {
-    std::vector<Segment> cuts;
-    for (int row = 0; row < 100; row += rows) {
-      const int end = std::min(row + rows, 100);
-      cuts.push_back({.first_row = row, .rows = end - row, .context = end});
+    EXPECT_TRUE(all_close(result_in_pieces(op, rows), whole, 0, 0)) << rows;
+  }
+}
+
+// The scores are spread so widely that some queries of a warp rescale their sums and others do not.
+TEST_F(AttentionTest, CuttingAPrefillChangesNoBit) {
+  for (const bool fp8 : {false, true}) {
+    for (const int window : {0, 150}) {
+      const Case c{.sequences = {{400, 400}}, .window = window, .query_deviation = 10, .fp8 = fp8};
+      const Attention op = make(c, DType::kF16).op;
+      const std::vector<double> whole = result_in_pieces(op, 400);
+      for (const int rows : {7, 150}) {
+        EXPECT_TRUE(all_close(result_in_pieces(op, rows), whole, 0, 0))
+            << rows << " rows, window " << window << ", FP8 " << fp8;
+      }
     }
-    op.batch.segments = upload(cuts);
-    op.batch.count = cuts.size();
-    op.batch.decode_count = rows == 1 ? op.batch.count : 0;
-    op.out = poisoned_matrix(DType::kF32, op.out.rows, op.out.cols);
-    stream().launch(op);
-    EXPECT_TRUE(all_close(read(op.out), whole, 0, 0)) << rows;
   }
 }
 

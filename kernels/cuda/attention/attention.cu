@@ -15,7 +15,11 @@ void run(const Attention& op, Launcher& launcher) {
                  "the cache must start on 16 bytes");
   }
   if (op.batch.decode_count > 0) attention::launch_decode(op, launcher);
-  if (op.batch.count > op.batch.decode_count) attention::launch_prefill(op, launcher);
+  if (op.batch.count == op.batch.decode_count) return;
+#if WEFT_HAS_HOPPER_CODE
+  if (launcher.limits().is_hopper()) return attention::launch_hopper_prefill(op, launcher);
+#endif
+  attention::launch_prefill(op, launcher);
 }
 
 }  // namespace weft::cuda

@@ -1,4 +1,4 @@
-// The two attention kernels. Each serves its own segments of the batch, of which it needs some.
+// The attention kernels. Each serves its own segments of the batch, of which it needs some.
 #pragma once
 
 #include <string>
@@ -11,6 +11,7 @@ namespace weft::cuda::attention {
 
 void launch_decode(const Attention& op, const Launcher& launcher);
 void launch_prefill(const Attention& op, const Launcher& launcher);
+void launch_hopper_prefill(const Attention& op, const Launcher& launcher);
 
 // Calls body(F{}) with the operator's Format.
 template <typename Body>

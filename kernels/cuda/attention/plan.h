@@ -26,6 +26,12 @@ constexpr int prefill_tiles_before(int segments, int rows, const HeadMap& heads)
   return rows * widest_group(heads) / kPrefillQueries + segments;
 }
 
+// Of one KV head, the spare ones included.
+constexpr int prefill_tiles(const Attention& op) {
+  const int decodes = op.batch.decode_count;
+  return prefill_tiles_before(op.batch.count - decodes, op.out.rows - decodes, op.heads);
+}
+
 struct DecodePlan {
   int head_tiles = 1;      // Blocks that one group of query heads needs.
   int splits = 1;          // Blocks launched for each context.

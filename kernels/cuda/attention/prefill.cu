@@ -1,5 +1,5 @@
-// Attention for segments of many rows. A block takes one tile of queries through all its keys; its
-// warps share each tile of keys, and the next one loads meanwhile.
+// Attention for segments of many rows, before Hopper. A block takes one tile of queries through all
+// its keys; its warps share each tile of keys, and the next one loads meanwhile.
 #include "weft/kernels/cuda/attention/kernels.cuh"
 #include "weft/kernels/cuda/attention/plan.h"
 #include "weft/kernels/cuda/attention/warp_attention.cuh"
@@ -175,10 +175,8 @@ __global__ __launch_bounds__(kThreads,
 }  // namespace
 
 void launch_prefill(const Attention& op, const Launcher& launcher) {
-  const int decodes = op.batch.decode_count;
-  const int tiles = prefill_tiles_before(op.batch.count - decodes, op.out.rows - decodes, op.heads);
   with_format(op, [&]<typename F>(F) {
-    const Grid grid{.blocks = dim3(tiles * op.heads.kv_heads),
+    const Grid grid{.blocks = dim3(prefill_tiles(op) * op.heads.kv_heads),
                     .threads = kThreads,
                     .shared_bytes = Layout<F>::kBytes};
     launch("launching prefill attention", prefill<F>, grid, launcher, op);

@@ -1,0 +1,218 @@
+// The arithmetic: a warpgroup's 64 queries meet tiles of keys and values through wgmma, under an
+// online softmax. A lane holds a quarter of the columns of two queries, its "slots".
+#pragma once
+
+#include <cute/arch/mma_sm90.hpp>
+
+#include <utility>
+
+#include "weft/kernels/cuda/attention/hopper/shared.cuh"
+#include "weft/kernels/cuda/attention/warp_attention.cuh"
+
+namespace weft::cuda::attention::hopper {
+
+template <typename F>
+class GroupAttention {
+  static constexpr int kHeadSize = F::kHeadSize;
+  using Query = typename F::Query;
+  using Value = typename F::Value;
+  using Major = cute::SM90::GMMA::Major;
+
+ public:
+  __device__ static int query_of(int slot) { return lane_index() / 4 + 8 * slot; }
+
+  // The warp's own.
+  __device__ void load_queries(SharedHeads<kHeadSize> queries) {
+#pragma unroll
+    for (int k = 0; k < kHeadSize / 16; ++k) queries_[k] = queries.query_fragment(0, k);
+  }
+
+  // Starts scores = queries * transpose(keys).
+  __device__ void start_scoring(Lines keys) {
+    constexpr int kLineSlices = kLineBytes / kSliceBytes;
+    cute::warpgroup_arrive();
+#pragma unroll
+    for (int k = 0; k < kHeadSize / 16; ++k) {
+      const int offset = k / kLineSlices * kTileLineBytes + k % kLineSlices * kSliceBytes;
+      multiply<Query, Major::K>(queries_[k], describe(keys, offset), k == 0, scores_,
+                                std::make_index_sequence<kStepKeys / 2>());
+    }
+    cute::warpgroup_commit_batch();
+  }
+
+  // Starts out += weights * values, from zeros if `afresh`.
+  __device__ void start_mixing(Lines values, bool afresh) {
+    cute::warpgroup_arrive();
+#pragma unroll
+    for (int k = 0; k < kStepKeys / 16; ++k) {
+      multiply<Value, Major::MN>(weights_[k], describe(values, 16 * k * kLineBytes),
+                                 afresh && k == 0, out_, std::make_index_sequence<kHeadSize / 2>());
+    }
+    cute::warpgroup_commit_batch();
+  }
+
+  // Waits for all that was started.
+  __device__ void settle() {
+    cute::warpgroup_wait<0>();
+#pragma unroll
+    for (int i = 0; i < kStepKeys / 2; ++i) cute::warpgroup_fence_operand(scores_[i]);
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 2; ++i) cute::warpgroup_fence_operand(out_[i]);
+  }
+
+  // Hides all but `visible` from a query. Keys count from the step's first.
+  __device__ void mask(int slot, Range visible) {
+    const unsigned seen = columns_before(visible.end) & ~columns_before(visible.begin);
+#pragma unroll
+    for (int i = 0; i < kLaneKeys; ++i) {
+      if ((seen >> i & 1) == 0) of_slot(scores_, slot, i) = -INFINITY;
+    }
+  }
+
+  // Begins the softmax of new queries, before their first scores are weighed.
+  __device__ void begin(float score_scale) {
+    scale_ = score_scale;
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) softmaxes_[slot] = {peak_of(slot, Softmax().reference), 0};
+  }
+
+  // Turns scores into weights. It does not look for their peak first: the weights' sum shows when a
+  // reference was too low, which is seldom, and the scores are still there to be weighed again.
+  __device__ void weigh() {
+    float sums[2] = {weigh(0), weigh(1)};
+    if (__any_sync(kAllLanes, fmaxf(sums[0], sums[1]) > kMostWeight)) [[unlikely]] {
+#pragma unroll
+      for (int slot = 0; slot < 2; ++slot) {
+        // Decided per query, so that its result does not depend on its neighbours.
+        const unsigned lanes = __ballot_sync(kAllLanes, sums[slot] > kMostWeight);
+        raise_reference(slot, (lanes >> (lane_index() / 4 * 4) & 0xF) != 0);
+        sums[slot] = weigh(slot);
+      }
+    }
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) softmaxes_[slot].sum += sums[slot];
+  }
+
+  // Lays out each line of the warp's results in `rows`, and then calls take(line).
+  template <typename Take>
+  __device__ void finish(float value_scale, Lines rows, Take take) {
+    float factors[2];
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      float sum = softmaxes_[slot].sum;
+      sum += __shfl_xor_sync(kAllLanes, sum, 1);
+      sum += __shfl_xor_sync(kAllLanes, sum, 2);
+      factors[slot] = sum == 0 ? 0 : __fdividef(value_scale, sum);  // Padding has no keys.
+    }
+    constexpr int kLineSlices = kLineBytes / kSliceBytes;
+#pragma unroll
+    for (int k = 0; k < kHeadSize / 16; ++k) {
+      Fragment slice;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float* pair = &out_[8 * k + 2 * i];
+        slice.pairs[i] = pack<Query>(pair[0] * factors[i % 2], pair[1] * factors[i % 2]);
+      }
+      const int chunk = k % kLineSlices * 2 + lane_index() / 16;
+      store_fragment(slice, rows.address + Lines::offset_of(lane_index() % 16, chunk));
+      if ((k + 1) % kLineSlices != 0) continue;
+      __syncwarp();
+      take(k / kLineSlices);
+      __syncwarp();
+    }
+  }
+
+ private:
+  static constexpr int kSliceBytes = 32;           // The depth of one wgmma.
+  static constexpr int kLaneKeys = kStepKeys / 4;  // Of one query.
+  static constexpr float kMostWeight = 0x1p15F;    // Safe in float16.
+
+  // The i-th of a lane's columns of a query, which is column i / 2 * 8 + lane % 4 * 2 + i % 2.
+  __device__ static float& of_slot(float* sums, int slot, int i) {
+    return sums[i / 2 * 4 + 2 * slot + i % 2];
+  }
+
+  // A bit for each of those that come before `column`.
+  __device__ static unsigned columns_before(int column) {
+    static_assert(kLaneKeys == 32);
+    const int past_first = max(column - lane_index() % 4 * 2, 0);
+    return __funnelshift_lc(~0U, 0, past_first / 8 * 2 + min(past_first % 8, 2));
+  }
+
+  __device__ static void store_fragment(const Fragment& f, std::uint32_t address) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+                 "r"(f.pairs[0]), "r"(f.pairs[1]), "r"(f.pairs[2]), "r"(f.pairs[3])
+                 : "memory");
+  }
+
+  __device__ static std::uint64_t describe(Lines tile, int offset) {
+    cute::GmmaDescriptor descriptor;
+    descriptor.bitfield.leading_byte_offset_ = kTileLineBytes / kChunkBytes;
+    descriptor.bitfield.stride_byte_offset_ = kSwizzleBytes / kChunkBytes;
+    descriptor.bitfield.layout_type_ = static_cast<int>(cute::SM90::GMMA::LayoutType::B128);
+    descriptor.reg32_[0] += tile.address / kChunkBytes % (1 << 14) + offset / kChunkBytes;
+    return descriptor.desc_;
+  }
+
+  template <typename T, Major kMajor, std::size_t... kIndex>
+  __device__ static void multiply(const Fragment& a, std::uint64_t b, bool afresh, float* sums,
+                                  std::index_sequence<kIndex...>) {
+    namespace gmma = cute::SM90::GMMA;
+    using Type =
+        std::conditional_t<std::is_same_v<T, __half>, cutlass::half_t, cutlass::bfloat16_t>;
+    using Shape = cute::Shape<cute::_64, cute::Int<2 * sizeof...(kIndex)>, cute::_16>;
+    using Instruction =
+        decltype(gmma::rs_op_selector<Type, Type, float, Shape, Major::K, kMajor>());
+    Instruction::fma(a.pairs[0], a.pairs[1], a.pairs[2], a.pairs[3], b, sums[kIndex]...,
+                     afresh ? gmma::ScaleOut::Zero : gmma::ScaleOut::One);
+  }
+
+  // The query's highest scaled score, or `least`.
+  __device__ float peak_of(int slot, float least) {
+    float peaks[2] = {of_slot(scores_, slot, 0), of_slot(scores_, slot, 1)};
+#pragma unroll
+    for (int i = 2; i < kLaneKeys; ++i) {
+      peaks[i % 2] = fmaxf(peaks[i % 2], of_slot(scores_, slot, i));
+    }
+    float peak = fmaxf(peaks[0], peaks[1]);
+    peak = fmaxf(peak, __shfl_xor_sync(kAllLanes, peak, 1));
+    peak = fmaxf(peak, __shfl_xor_sync(kAllLanes, peak, 2));
+    return fmaxf(peak * scale_, least);
+  }
+
+  __device__ void raise_reference(int slot, bool wanted) {
+    Softmax& softmax = softmaxes_[slot];
+    const float peak = peak_of(slot, softmax.reference);
+    const float reference = wanted ? peak : softmax.reference;
+    const float decay = fast_exp2(softmax.reference - reference);
+    softmax = {reference, softmax.sum * decay};
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 4; ++i) of_slot(out_, slot, i) *= decay;
+  }
+
+  // Returns the sum of the lane's weights. Scores have the layout of an A operand, so they stay in
+  // their lane.
+  __device__ float weigh(int slot) {
+    const auto weight = [&](int i) {
+      return fast_exp2(fmaf(of_slot(scores_, slot, i), scale_, -softmaxes_[slot].reference));
+    };
+    float sum = 0;
+#pragma unroll
+    for (int pair = 0; pair < kLaneKeys / 2; ++pair) {
+      const float x = weight(2 * pair);
+      const float y = weight(2 * pair + 1);
+      sum += x + y;
+      weights_[pair / 2].pairs[pair % 2 * 2 + slot] = pack<Value>(x, y);
+    }
+    return sum;
+  }
+
+  Fragment queries_[kHeadSize / 16];
+  float scores_[kStepKeys / 2] = {};
+  Fragment weights_[kStepKeys / 16];
+  float out_[kHeadSize / 2] = {};
+  float scale_ = 0;
+  Softmax softmaxes_[2];  // The sums cover this lane's columns only.
+};
+
+}  // namespace weft::cuda::attention::hopper

@@ -1,0 +1,149 @@
+// The loading warpgroup: it draws the block's tiles of queries, posts each as a job, and brings the
+// keys and values that it needs.
+#pragma once
+
+#include <numbers>
+
+#include "weft/kernels/cuda/attention/hopper/pages.cuh"
+
+namespace weft::cuda::attention::hopper {
+
+// Blocks draw numbers from a counter, one for each KV head of each tile that plan.h counts.
+struct Tickets {
+  int* counter;
+  int count;
+};
+
+template <typename F>
+class Loader {
+ public:
+  __device__ Loader(const Attention& op, const Maps& maps, const Tickets& tickets,
+                    Shared<F>& shared, int warp)
+      : op_(op),
+        tickets_(tickets),
+        shared_(shared),
+        warp_(warp),
+        pages_(op.cache, maps, shared, warp) {}
+
+  __device__ void run() {
+    draw();
+    for (int ticket = share_drawn(); ticket < tickets_.count; ticket = share_drawn()) {
+      load(ticket / op_.heads.kv_heads, ticket % op_.heads.kv_heads);
+    }
+    pages_.flush();
+    acquire_job().steps = {};
+    shared_.posted.arrive();
+  }
+
+ private:
+  using Group = QueryGroup<F::kHeadSize>;
+
+  // Every block ends on one ticket too many, and the last of those resets the counter.
+  __device__ void draw() {
+    if (threadIdx.x != 0) return;
+    drawn_ =
+        atomicInc(reinterpret_cast<unsigned*>(tickets_.counter), tickets_.count + gridDim.x - 1);
+  }
+
+  __device__ int share_drawn() {
+    int& ticket = shared_.tickets[draws_++ % 2];
+    if (threadIdx.x == 0) ticket = drawn_;
+    meet(kLoaders, kGroupThreads);
+    return uniform(ticket);
+  }
+
+  __device__ const Segment& segment(int i) const {
+    return op_.batch.segments[op_.batch.decode_count + i];
+  }
+
+  __device__ int first_tile_of(int i) const {
+    return prefill_tiles_before(i, segment(i).first_row - segment(0).first_row, op_.heads);
+  }
+
+  // Tickets only grow, so the search goes on from the last owner.
+  __device__ void find_owner(int tile) {
+    const int count = op_.batch.count - op_.batch.decode_count;
+    for (int passed = kWarpSize; passed == kWarpSize; owner_ += passed) {
+      const int i = owner_ + 1 + lane_index();
+      passed = __popc(__ballot_sync(kAllLanes, i < count && first_tile_of(i) <= tile));
+    }
+  }
+
+  __device__ void load(int tile, int kv_head) {
+    find_owner(tile);
+    const Group group(op_, segment(owner_), kv_head);
+    // Backwards, since a segment's last tiles have the most keys and should not start last.
+    const int tiles_left = ceil_div(group.size(), kPrefillQueries) - (tile - first_tile_of(owner_));
+    if (tiles_left <= 0) return draw();
+    const int first_query = (tiles_left - 1) * kPrefillQueries;
+    const Range oldest = group.keys_of(first_query);
+    const Range newest = group.keys_of(min(first_query + kPrefillQueries, group.size()) - 1);
+    const Range sound{group.keys_of(0).begin, segment(owner_).context};
+    // Padding takes one step, in which it sees nothing.
+    const Range steps{oldest.begin / kStepKeys, max(ceil_div(newest.end, kStepKeys), 1)};
+    const std::int32_t* blocks = op_.batch.block_table + segment(owner_).first_block;
+
+#pragma unroll 1
+    for (int step = steps.begin; step < steps.end; ++step) {
+      const int key = step * kStepKeys + warp_ * kKvBlockTokens;
+      Page page;
+      if (key + kKvBlockTokens > oldest.begin && key < newest.end) {
+        page = {blocks[key / kKvBlockTokens] * op_.heads.kv_heads + kv_head,
+                {max(sound.begin - key, 0), min(sound.end - key, kKvBlockTokens)}};
+      }
+      // No sooner, or a block would hold on to a tile for which another has time.
+      if (step + 1 == steps.end) draw();
+      pages_.template bring<kKeys>(page);
+      if (step == steps.begin) post(kv_head, first_query, steps, {newest.begin, oldest.end});
+      pages_.template bring<kValues>(page);
+    }
+  }
+
+  __device__ Job& acquire_job() {
+    shared_.taken.wait(posts_ % 2 ^ 1);
+    __syncwarp();
+    return shared_.jobs[posts_++ % Shared<F>::kJobs];
+  }
+
+  // Each thread describes one query, and its warp copies it.
+  __device__ void post(int kv_head, int first_query, Range steps, Range common_keys) {
+    static_assert(kGroupThreads == kPrefillQueries);
+    const Group group(op_, segment(owner_), kv_head);
+    const int wanted = first_query + threadIdx.x;
+    const int query = min(wanted, group.size() - 1);
+    Job& job = acquire_job();
+    const auto own_head = reinterpret_cast<std::uintptr_t>(group.head_in(op_.queries, query));
+    using Heads = SharedHeads<F::kHeadSize>;
+    const Heads to = Heads::at(shared_.queries).from_row(warp_ * kWarpSize);
+    const ChunkShare<Heads, kWarpSize> share;
+    share.template for_each<kWarpSize>([&](int rows, int offset) {
+      const std::uintptr_t head = __shfl_sync(kAllLanes, own_head, share.first_row + rows);
+      copy_chunk_async(to.address + offset, reinterpret_cast<const void*>(head + share.byte()),
+                       true);
+    });
+    job.queries[threadIdx.x] = {group.keys_of(query),
+                                query == wanted ? group.head_in(op_.out, query) : nullptr};
+    if (threadIdx.x == 0) {
+      job.steps = steps;
+      job.common_keys = common_keys;
+      job.score_scale =
+          op_.scale * cache_scale<F>(op_.cache.key_scales, kv_head) * std::numbers::log2e_v<float>;
+      job.value_scale = cache_scale<F>(op_.cache.value_scales, kv_head);
+    }
+    __syncwarp();
+    cutlass::arch::cpasync_barrier_arrive(word_of(shared_.posted));
+    shared_.posted.arrive();
+  }
+
+  const Attention& op_;
+  const Tickets& tickets_;
+  Shared<F>& shared_;
+  int warp_;
+  Pages<F> pages_;
+  int drawn_ = 0;  // In the first thread.
+  unsigned draws_ = 0;
+  unsigned posts_ = 0;
+  int owner_ = 0;  // Among the prefill segments.
+};
+
+}  // namespace weft::cuda::attention::hopper

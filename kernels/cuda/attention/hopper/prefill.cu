@@ -1,0 +1,182 @@
+// Attention for segments of many rows on Hopper, after Shah et al., FlashAttention-3. A block stays
+// on its SM and takes one tile of queries after another. One warpgroup loads. The other two take
+// turns at the tensor cores: while one multiplies, the other turns its scores into weights.
+#include <cutlass/arch/reg_reconfig.h>
+
+#include "weft/kernels/cuda/attention/hopper/group_attention.cuh"
+#include "weft/kernels/cuda/attention/hopper/loader.cuh"
+#include "weft/kernels/cuda/attention/kernels.cuh"
+#include "weft/kernels/cuda/tensor_map.h"
+
+namespace weft::cuda::attention {
+namespace hopper {
+namespace {
+
+constexpr int kAttendingThreads = kAttendingWarps * kWarpSize;
+constexpr int kThreads = kGroupThreads + kAttendingThreads;
+
+// One of the warps that attend. A turn mixes the values of one step and scores the keys of the
+// next, even where that belongs to the next job.
+template <typename F>
+class Attender {
+ public:
+  __device__ Attender(Shared<F>& shared, int warp) : shared_(shared), warp_(warp) {}
+
+  __device__ void run() {
+    const Job* job = &take_job();
+    Range steps = steps_of(*job);
+    if (steps.empty()) return;
+    if (!goes_first()) pass_turn();
+    take_turn<false, true>(false);
+    while (true) {
+      mask(*job, steps.begin);
+      attention_.begin(job->score_scale);
+      attention_.weigh();
+#pragma unroll 1
+      for (int step = steps.begin + 1; step < steps.end; ++step) {
+        take_turn<true, true>(step == steps.begin + 1);
+        mask(*job, step);
+        attention_.weigh();
+      }
+      const Job& ending = *job;
+      const bool afresh = steps.size() == 1;
+      job = &take_job();
+      steps = steps_of(*job);
+      if (steps.empty()) {
+        take_turn<true, false>(afresh);
+        return write(ending);
+      }
+      take_turn<true, true>(afresh);
+      write(ending);
+    }
+  }
+
+ private:
+  using Position = Cursor<Shared<F>::kSlots>;
+
+  __device__ static Range steps_of(const Job& job) {
+    return {uniform(job.steps.begin), uniform(job.steps.end)};
+  }
+
+  __device__ bool goes_first() const { return warp_ < kGroupWarps; }
+  __device__ void await_turn() const {
+    meet(goes_first() ? kFirstTurn : kSecondTurn, kAttendingThreads);
+  }
+  __device__ void pass_turn() const {
+    pass(goes_first() ? kSecondTurn : kFirstTurn, kAttendingThreads);
+  }
+
+  __device__ const Job& take_job() {
+    shared_.posted.wait(jobs_ % 2);
+    __syncwarp();
+    attention_.load_queries(
+        SharedHeads<F::kHeadSize>::at(shared_.queries).from_row(warp_ * kWarpQueries));
+    arrive_as_warp(shared_.taken);
+    const Job& job = shared_.jobs[jobs_++ % Shared<F>::kJobs];
+    common_keys_ = {uniform(job.common_keys.begin), uniform(job.common_keys.end)};
+    return job;
+  }
+
+  __device__ int await_tile() {
+    const int slot = cursor_.index;
+    shared_.filled[slot].wait(cursor_.lap);
+    cursor_.advance();
+    return slot;
+  }
+
+  template <bool kMixes, bool kScores>
+  __device__ void take_turn(bool afresh) {
+    const int values = kMixes ? await_tile() : 0;
+    await_turn();
+    if constexpr (kMixes) attention_.start_mixing(Lines::at(shared_.tiles[values]), afresh);
+    const int keys = kScores ? await_tile() : 0;
+    if constexpr (kScores) attention_.start_scoring(Lines::at(shared_.tiles[keys]));
+    if (kScores || goes_first()) pass_turn();
+    if constexpr (kMixes && kScores) {
+      cute::warpgroup_wait<1>();
+      arrive_as_warp(shared_.emptied[values]);
+    }
+    attention_.settle();
+    if constexpr (kScores) arrive_as_warp(shared_.emptied[keys]);
+  }
+
+  __device__ const Job::Query& query(const Job& job, int i) const {
+    return job.queries[warp_ * kWarpQueries + i];
+  }
+
+  __device__ void mask(const Job& job, int step) {
+    const int key = step * kStepKeys;
+    if (key >= common_keys_.begin && key + kStepKeys <= common_keys_.end) return;
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      const Range keys = query(job, attention_.query_of(slot)).keys;
+      attention_.mask(slot, {keys.begin - key, keys.end - key});
+    }
+  }
+
+  __device__ void write(const Job& job) {
+    std::byte* rows = shared_.results[warp_];
+    attention_.finish(job.value_scale, Lines::at(rows), [&](int line) {
+      const ChunkShare<Lines, kWarpSize> share;
+      share.template for_each<kWarpQueries>([&](int passed, int offset) {
+        std::byte* out = query(job, share.first_row + passed).out;
+        const uint4 chunk = *reinterpret_cast<const uint4*>(rows + offset);
+        if (out != nullptr)
+          __stwb(reinterpret_cast<uint4*>(out + line * kLineBytes + share.byte()), chunk);
+      });
+    });
+  }
+
+  Shared<F>& shared_;
+  int warp_;
+  GroupAttention<F> attention_;
+  Position cursor_;
+  unsigned jobs_ = 0;  // Taken so far.
+  Range common_keys_;  // Of the last of them.
+};
+
+template <typename F>
+__global__ __launch_bounds__(kThreads, 1) void prefill(const __grid_constant__ Attention op,
+                                                       const __grid_constant__ Maps maps,
+                                                       const __grid_constant__ Tickets tickets) {
+  extern __shared__ __align__(kSwizzleBytes) std::byte memory[];
+  auto& shared = *reinterpret_cast<Shared<F>*>(memory);
+  admit_next_kernel();
+  if (threadIdx.x == 0) shared.init_barriers();
+  __syncthreads();
+  await_previous_kernel();
+  const int warp = uniform(warp_index());
+  if (warp < kGroupWarps) {
+    cutlass::arch::warpgroup_reg_dealloc<56>();
+    Loader<F>(op, maps, tickets, shared, warp).run();
+  } else {
+    cutlass::arch::warpgroup_reg_alloc<224>();
+    Attender<F>(shared, warp - kGroupWarps).run();
+  }
+}
+
+Maps map_cache(const Attention& op) {
+  if (op.cache.dtype == DType::kF8) return {};
+  const auto map = [&](void* array) {
+    const int rows = op.cache.blocks * op.heads.kv_heads * kKvBlockTokens;
+    return map_lines(Matrix::dense(array, op.cache.dtype, rows, op.heads.head_size),
+                     kKvBlockTokens);
+  };
+  return {{map(op.cache.keys), map(op.cache.values)}};
+}
+
+}  // namespace
+}  // namespace hopper
+
+void launch_hopper_prefill(const Attention& op, const Launcher& launcher) {
+  using namespace hopper;
+  const Tickets tickets{launcher.counters().data(), prefill_tiles(op) * op.heads.kv_heads};
+  with_format(op, [&]<typename F>(F) {
+    const Grid grid{.blocks = dim3(std::min(tickets.count, launcher.limits().sm_count)),
+                    .threads = kThreads,
+                    .shared_bytes = sizeof(Shared<F>)};
+    launch("launching prefill attention", prefill<F>, grid, launcher, op, map_cache(op), tickets);
+  });
+}
+
+}  // namespace weft::cuda::attention

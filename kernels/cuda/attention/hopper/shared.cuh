@@ -1,0 +1,116 @@
+// What the warps of a block hand each other in shared memory.
+#pragma once
+
+#include <cute/arch/cluster_sm90.hpp>
+#include <cutlass/arch/barrier.h>
+
+#include <cstddef>
+
+#include "weft/kernels/cuda/attention/plan.h"
+#include "weft/kernels/cuda/attention/tiles.cuh"
+#include "weft/kernels/cuda/lines.h"
+
+namespace weft::cuda::attention::hopper {
+
+using Barrier = cutlass::arch::ClusterTransactionBarrier;
+
+inline constexpr int kGroupWarps = 4;
+inline constexpr int kGroupThreads = kGroupWarps * kWarpSize;
+inline constexpr int kWarpQueries = 16;
+inline constexpr int kAttendingWarps = kPrefillQueries / kWarpQueries;
+// A page for each loading warp. Steps start at multiples of this, wherever their queries do.
+inline constexpr int kStepKeys = kGroupWarps * kKvBlockTokens;
+
+// A step's keys or values, in 16 bits: the first line of every head, then the second.
+using Lines = SharedHeads<kLineBytes / 2>;
+inline constexpr int kTileLineBytes = kStepKeys * kLineBytes;
+
+// Barriers at which threads meet, beside that of __syncthreads().
+enum Meeting { kLoaders = 1, kFirstTurn, kSecondTurn };
+
+__device__ inline void meet(Meeting meeting, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(static_cast<int>(meeting)), "r"(threads) : "memory");
+}
+
+// Counts as having come, and does not wait.
+__device__ inline void pass(Meeting meeting, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(static_cast<int>(meeting)), "r"(threads) : "memory");
+}
+
+// A tile of queries on its way through its keys.
+struct Job {
+  struct alignas(16) Query {
+    Range keys;
+    std::byte* out;  // Null past the segment's end.
+  };
+
+  Range steps;        // None tell the block to end.
+  Range common_keys;  // That all queries see.
+  float score_scale;
+  float value_scale;
+  Query queries[kPrefillQueries];
+};
+
+template <int kSize>
+struct Cursor {
+  int index = 0;
+  int lap = 0;  // Modulo 2.
+
+  __device__ void advance() {
+    if (++index < kSize) return;
+    index = 0;
+    lap ^= 1;
+  }
+};
+
+template <typename F>
+struct Shared {
+  static constexpr int kLines = F::kHeadSize * 2 / kLineBytes;
+  // With heads of 128, all that fit.
+  static constexpr int kSlots = F::kFp8 ? 4 : 5;
+  // A job's result leaves after the next job has begun, when the one after that may be posted.
+  static constexpr int kJobs = 3;
+
+  // A ring, through which tiles pass in the order keys, values, keys, values.
+  std::byte tiles[kSlots][kLines][kTileLineBytes];
+  std::byte queries[kPrefillQueries * SharedHeads<F::kHeadSize>::kRowBytes];
+  std::byte results[kAttendingWarps][kWarpQueries * kLineBytes];
+  // For each loading warp, a page of keys and one of values as an FP8 cache holds them.
+  std::byte pages[kGroupWarps][2][F::kFp8 ? kKvBlockTokens * F::kHeadSize : kChunkBytes];
+  Job jobs[kJobs];
+  int tickets[2];
+
+  Barrier filled[kSlots];
+  Barrier emptied[kSlots];
+  Barrier posted;  // A job and its queries.
+  Barrier taken;
+  Barrier page_arrived[kGroupWarps][2];
+
+  __device__ void init_barriers() {
+    for (Barrier& barrier : filled) barrier.init(kGroupWarps);
+    for (Barrier& barrier : emptied) barrier.init(kAttendingWarps);
+    posted.init(kGroupThreads);
+    taken.init(kAttendingWarps);
+    for (auto& pair : page_arrived) {
+      for (Barrier& barrier : pair) barrier.init(1);
+    }
+    cutlass::arch::fence_barrier_init();
+  }
+};
+
+__device__ inline std::uint64_t* word_of(Barrier& barrier) {
+  return reinterpret_cast<std::uint64_t*>(&barrier);
+}
+
+// One arrival for all lanes.
+__device__ inline void arrive_as_warp(Barrier& barrier) {
+  __syncwarp();
+  if (cute::elect_one_sync()) barrier.arrive();
+}
+
+// Tells the compiler that all lanes hold the same, which it then keeps in a uniform register.
+__device__ inline int uniform(int value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
+}  // namespace weft::cuda::attention::hopper
