@@ -3,6 +3,7 @@ weft_library(backend_cpu
     cpu_device.cc
     cpu_peers.cc
     cpu_stream.cc
+    host_memory.cc
     ordered_sum.cc
     shared_barrier.cc
     shared_memory.cc

@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cstdlib>
 #include <list>
 #include <stdexcept>
 #include <utility>
 
 #include "weft/engine/backend/cpu/cpu_peers.h"
 #include "weft/engine/backend/cpu/cpu_stream.h"
+#include "weft/engine/backend/cpu/host_memory.h"
 #include "weft/engine/backend/cpu/shared_memory.h"
 #include "weft/engine/backend/cpu/shared_memory_group.h"
 
@@ -45,18 +45,14 @@ class CpuDevice final : public Device {
   }
 
   Buffer allocate(std::size_t bytes) override {
-    void* memory = nullptr;
-    if (posix_memalign(&memory, kBufferAlignment, bytes) != 0) {
-      throw std::runtime_error(fmt::format("out of memory while allocating {} MiB", bytes >> 20));
-    }
-    allocated_ += bytes;
-    return {static_cast<std::byte*>(memory), [this, bytes](std::byte* owned) {
-              std::free(owned);
-              allocated_ -= bytes;
-            }};
+    return counted(bytes < HugePages::kLeastBytes ? allocate_aligned(bytes, kBufferAlignment)
+                                                  : huge_pages_.allocate(bytes),
+                   bytes);
   }
 
-  Buffer allocate_host(std::size_t bytes) override { return allocate(bytes); }
+  Buffer allocate_host(std::size_t bytes) override {
+    return counted(allocate_aligned(bytes, kBufferAlignment), bytes);
+  }
 
   std::unique_ptr<Stream> make_stream(StreamRole role) override {
     const int threads = role == StreamRole::kCompute ? options_.threads : 1;
@@ -75,6 +71,15 @@ class CpuDevice final : public Device {
   std::string new_group_id() override { return group_files_.emplace_back().address(); }
 
  private:
+  Buffer counted(std::shared_ptr<std::byte> memory, std::size_t bytes) {
+    allocated_ += bytes;
+    std::byte* data = memory.get();
+    return {data, [this, bytes, memory = std::move(memory)](std::byte*) mutable {
+              memory.reset();
+              allocated_ -= bytes;
+            }};
+  }
+
   std::unique_ptr<Communicator> join_peers(const GroupOptions& options) override {
     if (options.modelled_link_bytes_per_second > 0) {
       throw std::invalid_argument("the modelled link needs a GPU");
@@ -89,6 +94,7 @@ class CpuDevice final : public Device {
   CpuOptions options_;
   DeviceInfo info_;
   std::atomic<std::size_t> allocated_ = 0;
+  HugePages huge_pages_;
   std::list<SharedFile> group_files_;
 };
 

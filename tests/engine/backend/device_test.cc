@@ -1,5 +1,7 @@
 #include "weft/tests/device/device_test.h"
 
+#include <algorithm>
+
 #include "weft/engine/backend/arena.h"
 #include "weft/tests/support/errors.h"
 
@@ -39,6 +41,26 @@ TEST_F(Backend, CountsTheMemoryThatItHandsOut) {
   EXPECT_EQ(device().memory().allocated_bytes, before + 1000);
   buffer.reset();
   EXPECT_EQ(device().memory().allocated_bytes, before);
+}
+
+TEST_F(Backend, BuffersOfAnySizeAreAlignedAndApartAndOutliveTheirNeighbours) {
+  std::vector<std::pair<Buffer, std::size_t>> buffers;
+  for (int round = 0; round < 6; ++round) {
+    for (const std::size_t bytes : {1000, 200'001, 7'000'003, 9'000'000}) {
+      buffers.emplace_back(device().allocate(bytes), bytes);
+    }
+    buffers.erase(buffers.end() - 1 - round % 4);
+  }
+  const auto* mark = upload(std::vector{7});
+  for (const auto& [buffer, bytes] : buffers) {
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(buffer.get()) % kBufferAlignment, 0U);
+    stream().copy(buffer.get() + bytes - 1, mark, 1);
+    EXPECT_EQ(download(buffer.get() + bytes - 1, 1), std::vector{std::byte{7}});
+  }
+  std::ranges::sort(buffers, {}, [](const auto& entry) { return entry.first.get(); });
+  for (std::size_t i = 1; i < buffers.size(); ++i) {
+    EXPECT_LE(buffers[i - 1].first.get() + buffers[i - 1].second, buffers[i].first.get());
+  }
 }
 
 TEST_F(Backend, AnArenaRepeatsItsAddressesAndRefusesToOverflow) {
