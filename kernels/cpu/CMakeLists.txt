@@ -2,6 +2,7 @@ weft_library(kernels_cpu
   SOURCES
     activation.cc
     attention.cc
+    attention_block.cc
     copy_blocks.cc
     dequantize.cc
     gemm.cc

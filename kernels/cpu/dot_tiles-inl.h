@@ -17,34 +17,15 @@
 
 #include "weft/kernels/cpu/row_io.h"
 #include "weft/kernels/cpu/thread_pool.h"
+#include "weft/kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-// A tile's sums, its weights and one vector of x fill the registers: 32 with AVX-512, else 16.
-inline constexpr int kTileRows = 4;
-inline constexpr int kTileCols = HWY_MAX_BYTES >= 64 ? 6 : 3;
-// A task's weights stay in L2 while its rows pass over them: 384 KB in 16 bits at K = 4096.
-inline constexpr int kTaskRows = 64;
-inline constexpr int kTaskCols = 48;
-
-using Float8 = std::uint8_t;  // Highway has no such type, so its bits stand in.
-
-// The bits of e4m3, moved to their places in a float16, are 1/256 of its value, subnormals too.
-template <typename Floats>
-HWY_INLINE hn::Vec<Floats> widen_f8(Floats floats, hn::Vec<hn::Rebind<Float8, Floats>> bytes) {
-  const hn::Rebind<std::uint16_t, Floats> words;
-  const auto bits = hn::PromoteTo(words, bytes);
-  const auto sign = hn::ShiftLeft<8>(hn::And(bits, hn::Set(words, 0x80)));
-  const auto magnitude = hn::ShiftLeft<7>(hn::And(bits, hn::Set(words, 0x7F)));
-  // Only NaN, all ones, carries into the exponent's highest bit.
-  const auto nan = hn::And(hn::Add(magnitude, hn::Set(words, 0x80)), hn::Set(words, 0x4000));
-  const auto halves =
-      hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), hn::Or(hn::Or(sign, magnitude), nan));
-  return hn::Mul(hn::PromoteTo(floats, halves), hn::Set(floats, 256));
-}
+inline constexpr int kTaskRows = 48;
+// A task has a multiple of kTaskColUnit columns, which whole tiles and panels fill.
+inline constexpr int kTaskColUnit = 48;
+inline constexpr int kMaxTaskCols = 8 * kTaskColUnit;
 
 // How stored values are multiplied: floats as float32; int8 as int16, summed in pairs into int32.
 template <typename Stored>
@@ -58,12 +39,13 @@ struct Arithmetic {
   using Sums = hn::Vec<SumTag>;
   static constexpr int kLanes = hn::MaxLanes(WideTag());
 
+  // FP8 comes out kFloat8Shrinkage times too small.
   static HWY_INLINE Wides load(const Stored* from) {
     const auto stored = hn::LoadU(hn::Rebind<Stored, WideTag>(), from);
     if constexpr (std::is_same_v<Stored, Wide>) {
       return stored;
     } else if constexpr (std::is_same_v<Stored, Float8>) {
-      return widen_f8(WideTag(), stored);
+      return widen_f8_shrunk(WideTag(), stored);
     } else {
       return hn::PromoteTo(WideTag(), stored);
     }
@@ -110,53 +92,38 @@ class WideRows {
   hwy::AlignedFreeUniquePtr<Wide[]> values_;
 };
 
-// Adds to sums[r * kTileCols + c] the products of the rows x + r * x_stride and w[c] over `depth`,
-// which starts on a vector.
-template <typename Stored, int kRows>
+// Adds to sums[r * kCols + c] the products of the rows x + r * x_stride and w[c] over `depth`,
+// which is whole vectors.
+template <typename Stored, int kRows, int kCols>
 struct DotTile {
   using Math = Arithmetic<Stored>;
   static constexpr int kLanes = Math::kLanes;
+  // So few rows wait on memory. Of 0, 512 and 1,536 bytes ahead, 512 was the fastest on Zen 3.
+  static constexpr int kFewRows = 3;
+  static constexpr int kPrefetchBytes = 512;
 
-  // A lone row waits on memory, and weight rows are too short for the hardware to run ahead. So it
-  // fetches the next tile's weights.
   HWY_INLINE void add(Range depth, typename Math::Sums* sums) const {
-    typename Math::Wides loaded[kTileCols];
-    int k = depth.begin;
-    for (; k + kLanes <= depth.end; k += kLanes) {
-      if constexpr (kRows == 1) {
-        constexpr int kLine = 64 / sizeof(Stored);
+    for (std::ptrdiff_t k = depth.begin; k < depth.end; k += kLanes) {
+      typename Math::Wides loaded[kCols];
 #pragma GCC unroll 24
-        for (int i = 0; i < kTileCols * kLanes; i += kLine) {
-          hwy::Prefetch(upcoming + k * kTileCols + i);
-        }
+      for (int c = 0; c < kCols; ++c) {
+        if constexpr (kRows <= kFewRows) hwy::Prefetch(w[c] + k + kPrefetchBytes / sizeof(Stored));
+        loaded[c] = Math::load(w[c] + k);
       }
 #pragma GCC unroll 24
-      for (int c = 0; c < kTileCols; ++c) loaded[c] = Math::load(w[c] + k);
-      add_vector(k, loaded, sums);
-    }
-    if (k < depth.end) {
+      for (int r = 0; r < kRows; ++r) {
+        const auto values = hn::Load(typename Math::WideTag(), x + r * x_stride + k);
 #pragma GCC unroll 24
-      for (int c = 0; c < kTileCols; ++c) loaded[c] = Math::load_partial(w[c] + k, depth.end - k);
-      add_vector(k, loaded, sums);
-    }
-  }
-
-  HWY_INLINE void add_vector(int k, const typename Math::Wides* loaded,
-                             typename Math::Sums* sums) const {
-#pragma GCC unroll 24
-    for (int r = 0; r < kRows; ++r) {
-      const auto values = hn::Load(typename Math::WideTag(), x + r * x_stride + k);
-#pragma GCC unroll 24
-      for (int c = 0; c < kTileCols; ++c) {
-        sums[r * kTileCols + c] = Math::accumulate(values, loaded[c], sums[r * kTileCols + c]);
+        for (int c = 0; c < kCols; ++c) {
+          sums[r * kCols + c] = Math::accumulate(values, loaded[c], sums[r * kCols + c]);
+        }
       }
     }
   }
 
   const typename Math::Wide* x;
   std::int64_t x_stride;
-  const Stored* w[kTileCols];
-  const Stored* upcoming;
+  const Stored* w[kCols];
 };
 
 inline Range block_of(int index, int size, int total) {
@@ -165,13 +132,14 @@ inline Range block_of(int index, int size, int total) {
 
 // Calls widen(rows) on all rows of `out`, and then multiply(rows, cols) on all of its tasks.
 template <typename Widen, typename Multiply>
-void run_tasks(ThreadPool& pool, const Matrix& out, const Widen& widen, const Multiply& multiply) {
+void run_tasks(ThreadPool& pool, const Matrix& out, int task_cols, const Widen& widen,
+               const Multiply& multiply) {
   const int row_blocks = ceil_div(out.rows, kTaskRows);
-  const int col_blocks = ceil_div(out.cols, kTaskCols);
+  const int col_blocks = ceil_div(out.cols, task_cols);
   pool.for_each(row_blocks, [&](int index) { widen(block_of(index, kTaskRows, out.rows)); });
   pool.for_each(row_blocks * col_blocks, [&](int index) {
-    multiply(block_of(index / col_blocks, kTaskRows, out.rows),
-             block_of(index % col_blocks, kTaskCols, out.cols));
+    multiply(block_of(index % row_blocks, kTaskRows, out.rows),
+             block_of(index / row_blocks, task_cols, out.cols));
   });
 }
 
@@ -179,7 +147,7 @@ void run_tasks(ThreadPool& pool, const Matrix& out, const Widen& widen, const Mu
 inline void store_with_bias(float* sums, const Matrix& bias, const Matrix& out, int row,
                             Range cols) {
   if (bias.present()) {
-    float terms[kTaskCols];
+    float terms[kMaxTaskCols];
     load_row(bias.slice_cols(cols), 0, terms);
     for (int c = 0; c < cols.size(); ++c) sums[c] += terms[c];
   }

@@ -16,6 +16,11 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
+// A tile's sums, its weights and one vector of x fill the registers: 32 with AVX-512, else 16.
+constexpr int kTileRows = 4;
+constexpr int kTileCols = HWY_MAX_BYTES >= 64 ? 6 : 3;
+using Tile = DotTile<float, kTileRows, kTileCols>;
+constexpr int kTaskCols = kTaskColUnit;
 static_assert(kTaskCols % kPanelRows == 0 && kTaskRows % kTileRows == 0);
 
 class PackedProduct {
@@ -31,7 +36,7 @@ class PackedProduct {
 
   void run(ThreadPool& pool) {
     run_tasks(
-        pool, op_.out, [&](Range rows) { widen(rows); },
+        pool, op_.out, kTaskCols, [&](Range rows) { widen(rows); },
         [&](Range rows, Range cols) {
           if (rows.size() == 1) return multiply_row(rows.begin, cols);
           multiply_rows(rows, cols);
@@ -71,8 +76,7 @@ class PackedProduct {
                      kDecodedStride);
       }
       for (int strip = 0; strip < strips; ++strip) {
-        DotTile<float, kTileRows> tile{x_.row(rows.begin + strip * kTileRows) + depth.begin,
-                                       x_.stride()};
+        Tile tile{x_.row(rows.begin + strip * kTileRows) + depth.begin, x_.stride()};
         for (int c = 0; c < cols.size(); c += kTileCols) {
           // Past the last column, a tile repeats it.
 #pragma GCC unroll 24
@@ -94,8 +98,7 @@ class PackedProduct {
     }
   }
 
-  static HWY_INLINE void add_in_registers(const DotTile<float, kTileRows>& tile, int depth,
-                                          Sums* sums) {
+  static HWY_INLINE void add_in_registers(const Tile& tile, int depth, Sums* sums) {
     Sums held[kTileSums];
 #pragma GCC unroll 24
     for (int i = 0; i < kTileSums; ++i) held[i] = sums[i];

@@ -3,19 +3,19 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "weft/kernels/cpu/row_io.cc"
 #include <hwy/foreach_target.h>
 // Must follow foreach_target.h.
-#include <hwy/highway.h>
+#include "weft/kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 template <typename T>
 using As = hn::Rebind<T, Floats>;
@@ -43,19 +43,26 @@ void store_bf16(hn::Vec<Floats> values, std::byte* to) {
              As<std::uint16_t>(), reinterpret_cast<std::uint16_t*>(to));
 }
 
-template <typename Half>
+template <typename Stored>
 int widen_vectors(const std::byte* from, int count, float* to) {
-  for (int i = 0; i < whole_vectors(count); i += lanes()) {
-    const auto halves = hn::LoadU(As<Half>(), reinterpret_cast<const Half*>(from) + i);
-    hn::StoreU(hn::PromoteTo(Floats(), halves), Floats(), to + i);
+  const int done = whole_vectors(count);
+#pragma GCC unroll 4
+  for (std::ptrdiff_t i = 0; i < done; i += lanes()) {
+    const auto stored = hn::LoadU(As<Stored>(), reinterpret_cast<const Stored*>(from) + i);
+    if constexpr (std::is_same_v<Stored, Float8>) {
+      hn::StoreU(widen_f8(Floats(), stored), Floats(), to + i);
+    } else {
+      hn::StoreU(hn::PromoteTo(Floats(), stored), Floats(), to + i);
+    }
   }
-  return whole_vectors(count);
+  return done;
 }
 
 // This and narrow() return how many elements they converted, and leave the rest to the caller.
 int widen(DType dtype, const std::byte* from, int count, float* to) {
   if (dtype == DType::kBF16) return widen_vectors<hwy::bfloat16_t>(from, count, to);
   if (dtype == DType::kF16 && kExactF16) return widen_vectors<hwy::float16_t>(from, count, to);
+  if (dtype == DType::kF8 && kExactF16) return widen_vectors<Float8>(from, count, to);
   return 0;
 }
 
@@ -163,6 +170,7 @@ void load_row(const Matrix& from, int row, float* to) {
     return;
   }
   const int done = HWY_DYNAMIC_DISPATCH(widen)(from.dtype, from.row(row), from.cols, to);
+  if (done == from.cols) return;
   to_floats(from.dtype, from.row(row) + done * size_of(from.dtype), {to + done, to + from.cols});
 }
 
@@ -180,6 +188,7 @@ void store_row(const float* from, const Matrix& to, int row) {
     return;
   }
   const int done = HWY_DYNAMIC_DISPATCH(narrow)(from, to.cols, to.dtype, to.row(row));
+  if (done == to.cols) return;
   from_floats({from + done, from + to.cols}, to.dtype, to.row(row) + done * size_of(to.dtype));
 }
 

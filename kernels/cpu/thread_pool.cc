@@ -1,14 +1,19 @@
 #include "weft/kernels/cpu/thread_pool.h"
 
+#include <hwy/cache_control.h>
+
+#include <chrono>
+
 namespace weft::cpu {
 namespace {
 
-// Operators follow each other within microseconds, less than a sleep and a wake-up take. Yielding
-// rather than spinning keeps this cheap when ranks outnumber cores.
-constexpr int kYieldsBeforeSleep = 200;
+// Operators follow each other within tens of microseconds, less than a sleep and a wake-up take.
+// Yielding instead would hand the core to any other process for a whole time slice.
+constexpr std::chrono::microseconds kSpinTime{100};
 
 void await_change(const std::atomic<int>& value, int old) {
-  for (int i = 0; i < kYieldsBeforeSleep && value.load() == old; ++i) std::this_thread::yield();
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (value.load() == old && std::chrono::steady_clock::now() < deadline) hwy::Pause();
   value.wait(old);
 }
 

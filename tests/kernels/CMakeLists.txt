@@ -8,6 +8,17 @@ weft_device_test(weight_only SOURCES packed_gemm_test.cc packed_test.cc packing_
 
 weft_device_test(fp8 SOURCES fp8_test.cc ALSO_AS 8.9)
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  foreach(family attention gemm)
+    foreach(bits 128 32)
+      set(test ${family}_cpu.WithVectorsOf${bits}Bits)
+      add_test(NAME ${test} COMMAND ${family}_cpu_test)
+      set_tests_properties(${test} PROPERTIES TIMEOUT 300 ENVIRONMENT WEFT_MAX_VECTOR_BITS=${bits})
+    endforeach()
+  endforeach()
+endif()
+weft_test(cpu_threads SOURCES cpu_threads_test.cc LIBRARIES weft::kernels_cpu)
+
 foreach(family activation copy_blocks lookup norm rotary sampling transpose)
   weft_device_test(${family} SOURCES ${family}_test.cc)
 endforeach()

@@ -141,7 +141,7 @@ TEST_F(GemmTest, TakesAnyDepthOnTheCpuAndRefusesUnalignedRowsOnCuda) {
     EXPECT_THAT(refusal(random_gemm({2, 8, 24}, {kI8, kBF16})), HasSubstr("16 bytes"));
     EXPECT_THAT(refusal(random_gemm({2, 8, 16}, {kF32, kF32})), HasSubstr("bfloat16 or float16"));
   } else {
-    expect_correct({{1, 5, 1}, {6, 50, 7}, {5, 9, 67}});
+    expect_correct({{1, 5, 1}, {6, 50, 7}, {5, 9, 67}, {12, 5, 9221}});
   }
 }
 

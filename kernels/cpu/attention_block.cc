@@ -1,0 +1,188 @@
+#include "weft/kernels/cpu/attention_block.h"
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "weft/kernels/cpu/attention_block.cc"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+
+#include "weft/kernels/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr hn::CappedTag<float, Softmax::kMaxLanes> kFloats;
+using Floats = hn::Vec<decltype(kFloats)>;
+constexpr int kLanes = hn::MaxLanes(kFloats);
+// A tile of sums is this many queries by kQuad keys, or by kQuad vectors of the output. With one
+// vector for each query and one from the block, that fills 16 registers.
+constexpr int kTileQueries = 3;
+constexpr int kTileFloats = kQuad * kLanes;
+
+using Scores = float[kKvBlockTokens];
+
+int head_unit() {
+  return kTileFloats;
+}
+
+// Steps through a block of the cache as fast as the tiles step through the widened one.
+class Prefetcher {
+ public:
+  explicit Prefetcher(const Matrix& block)
+      : next_(block.row(0)), step_(kTileFloats * size_of(block.dtype)) {}
+
+  HWY_INLINE void advance() {
+    hwy::Prefetch(next_);
+    next_ += step_;
+  }
+
+ private:
+  const std::byte* next_;
+  int step_;
+};
+
+template <int kCount>
+HWY_INLINE void score(const WideBlock& block, Range slots, const float* queries, Scores* scores) {
+  const std::ptrdiff_t stride = block.keys.stride();
+  Prefetcher prefetcher(block.next_keys);
+  for (int slot = slots.begin / kQuad * kQuad; slot < slots.end; slot += kQuad) {
+    const float* keys = block.keys[slot];
+    Floats sums[kCount * kQuad];
+#pragma GCC unroll 12
+    for (Floats& sum : sums) sum = hn::Zero(kFloats);
+    for (std::ptrdiff_t i = 0; i < stride; i += kLanes) {
+      prefetcher.advance();
+      Floats held[kCount];
+#pragma GCC unroll 12
+      for (int q = 0; q < kCount; ++q) held[q] = hn::Load(kFloats, queries + q * stride + i);
+#pragma GCC unroll 12
+      for (int s = 0; s < kQuad; ++s) {
+        const Floats key = hn::Load(kFloats, keys + s * stride + i);
+#pragma GCC unroll 12
+        for (int q = 0; q < kCount; ++q) {
+          sums[q * kQuad + s] = hn::MulAdd(held[q], key, sums[q * kQuad + s]);
+        }
+      }
+    }
+#pragma GCC unroll 12
+    for (int q = 0; q < kCount; ++q) store_totals(kFloats, sums + q * kQuad, scores[q] + slot);
+  }
+}
+
+// Moves what a query has gathered to a higher maximum.
+void raise_max(float max, Softmax& softmax, float* out, int size) {
+  const Floats decay = hn::Set(kFloats, std::exp(softmax.max - max));
+  softmax.max = max;
+  hn::StoreU(hn::Mul(hn::LoadU(kFloats, softmax.sums.data()), decay), kFloats, softmax.sums.data());
+  for (int i = 0; i < size; i += kLanes) {
+    hn::Store(hn::Mul(hn::Load(kFloats, out + i), decay), kFloats, out + i);
+  }
+}
+
+// Turns one query's scores into weights.
+HWY_INLINE void weigh(Scores& scores, Range slots, Softmax& softmax, float* out, int size) {
+  if (slots.size() < kKvBlockTokens) {
+    std::fill(scores, scores + slots.begin, Softmax{}.max);
+    std::fill(scores + slots.end, scores + kKvBlockTokens, Softmax{}.max);
+  }
+  Floats highest = hn::Load(kFloats, scores);
+  for (int slot = kLanes; slot < kKvBlockTokens; slot += kLanes) {
+    highest = hn::Max(highest, hn::Load(kFloats, scores + slot));
+  }
+  if (!hn::AllFalse(kFloats, hn::Gt(highest, hn::Set(kFloats, softmax.max)))) {
+    raise_max(hn::GetLane(hn::MaxOfLanes(kFloats, highest)), softmax, out, size);
+  }
+
+  const Floats max = hn::Set(kFloats, softmax.max);
+  Floats sums = hn::LoadU(kFloats, softmax.sums.data());
+  for (int slot = 0; slot < kKvBlockTokens; slot += kLanes) {
+    const Floats weights = hn::Exp(kFloats, hn::Sub(hn::Load(kFloats, scores + slot), max));
+    hn::Store(weights, kFloats, scores + slot);
+    sums = hn::Add(sums, weights);
+  }
+  hn::StoreU(sums, kFloats, softmax.sums.data());
+}
+
+template <int kCount>
+HWY_INLINE void mix(const WideBlock& block, Range slots, const Scores* weights, float* outs) {
+  const std::ptrdiff_t stride = block.values.stride();
+  Prefetcher prefetcher(block.next_values);
+  for (std::ptrdiff_t i = 0; i < stride; i += kTileFloats) {
+    const auto out_of = [=](int sum) {
+      return outs + sum / kQuad * stride + i + sum % kQuad * kLanes;
+    };
+    Floats sums[kCount * kQuad];
+#pragma GCC unroll 12
+    for (int j = 0; j < kCount * kQuad; ++j) sums[j] = hn::Load(kFloats, out_of(j));
+    const float* values = block.values[slots.begin] + i;
+    for (int slot = slots.begin; slot < slots.end; ++slot, values += stride) {
+      prefetcher.advance();
+      Floats held[kCount];
+#pragma GCC unroll 12
+      for (int q = 0; q < kCount; ++q) held[q] = hn::Set(kFloats, weights[q][slot]);
+#pragma GCC unroll 12
+      for (int v = 0; v < kQuad; ++v) {
+        const Floats value = hn::Load(kFloats, values + v * kLanes);
+#pragma GCC unroll 12
+        for (int q = 0; q < kCount; ++q) {
+          sums[q * kQuad + v] = hn::MulAdd(held[q], value, sums[q * kQuad + v]);
+        }
+      }
+    }
+#pragma GCC unroll 12
+    for (int j = 0; j < kCount * kQuad; ++j) hn::Store(sums[j], kFloats, out_of(j));
+  }
+}
+
+template <int kCount>
+void attend_tile(const WideBlock& block, Range slots, Queries& queries, int first) {
+  HWY_ALIGN Scores scores[kCount];
+  score<kCount>(block, slots, queries.heads[first], scores);
+  for (int q = 0; q < kCount; ++q) {
+    weigh(scores[q], slots, queries.softmaxes[first + q], queries.outs[first + q],
+          queries.outs.stride());
+  }
+  mix<kCount>(block, slots, scores, queries.outs[first]);
+}
+
+void attend(const WideBlock& block, Range slots, Queries& queries, Range which) {
+  int first = which.begin;
+  for (; first + kTileQueries <= which.end; first += kTileQueries) {
+    attend_tile<kTileQueries>(block, slots, queries, first);
+  }
+  static_assert(kTileQueries == 3);
+  if (which.end - first == 2) attend_tile<2>(block, slots, queries, first);
+  if (which.end - first == 1) attend_tile<1>(block, slots, queries, first);
+}
+
+}  // namespace
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+
+HWY_EXPORT(head_unit);
+HWY_EXPORT(attend);
+
+WideHeads::WideHeads(int count, int head_size)
+    : stride_(round_up(head_size, HWY_DYNAMIC_DISPATCH(head_unit)())),
+      storage_(static_cast<std::size_t>(count) * stride_ + Softmax::kMaxLanes) {
+  void* first = storage_.data();
+  std::size_t room = storage_.size() * sizeof(float);
+  first_ = static_cast<float*>(std::align(Softmax::kMaxLanes * sizeof(float), 0, first, room));
+}
+
+void attend_block(const WideBlock& block, Range slots, Queries& queries, Range which) {
+  HWY_DYNAMIC_DISPATCH(attend)(block, slots, queries, which);
+}
+
+}  // namespace weft::cpu
+#endif
