@@ -234,6 +234,19 @@ TEST_F(AttentionTest, AnFp8CacheIsReadExactlyOverItsWholeRangeAndWithoutScales) 
   }
 }
 
+// Hopper multiplies an FP8 cache in float16, whose range is narrower than that of bfloat16.
+TEST_F(AttentionTest, AnFp8CacheMeetsQueriesOfAnyMagnitude) {
+  for (const float magnitude : {1e-12F, 1e-6F, 1e6F, 1e12F}) {
+    SCOPED_TRACE(magnitude);
+    Problem problem =
+        make({.sequences = {{1, 50}, {20, 150}}, .query_deviation = 2 * magnitude, .fp8 = true});
+    problem.op.scale /= magnitude;
+    stream().launch(problem.op);
+    expect_written(problem);
+  }
+  expect_correct({.query_deviation = 1e-44F});  // All round to 0.
+}
+
 TEST_F(AttentionTest, ServesAnyGroupSize) {
   for (const int group : {1, 3, 4, 7, 16, 17, 32, 71}) {
     SCOPED_TRACE(group);

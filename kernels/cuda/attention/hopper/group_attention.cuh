@@ -15,7 +15,10 @@ template <typename F>
 class GroupAttention {
   static constexpr int kHeadSize = F::kHeadSize;
   using Query = typename F::Query;
-  using Value = typename F::Value;
+  // FP8 widens to float16 in one instruction and to bfloat16 in four, so the queries go over to
+  // that too. On an H100, 4,096 tokens with 32/8 heads of 128 then take 217 us in place of 244.
+  using Operand = typename F::Value;
+  static constexpr bool kConvertsQueries = !std::is_same_v<Query, Operand>;
   using Major = cute::SM90::GMMA::Major;
 
  public:
@@ -27,15 +30,23 @@ class GroupAttention {
     for (int k = 0; k < kHeadSize / 16; ++k) queries_[k] = queries.query_fragment(0, k);
   }
 
+  // Readies the queries just loaded, and leaves what finish() needs of the earlier ones.
+  __device__ void prepare(float score_scale) {
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      scales_[slot] = score_scale;
+      if constexpr (kConvertsQueries) scales_[slot] *= convert_query(slot);
+    }
+  }
+
   // Starts scores = queries * transpose(keys).
   __device__ void start_scoring(Lines keys) {
-    constexpr int kLineSlices = kLineBytes / kSliceBytes;
     cute::warpgroup_arrive();
 #pragma unroll
     for (int k = 0; k < kHeadSize / 16; ++k) {
       const int offset = k / kLineSlices * kTileLineBytes + k % kLineSlices * kSliceBytes;
-      multiply<Query, Major::K>(queries_[k], describe(keys, offset), k == 0, scores_,
-                                std::make_index_sequence<kStepKeys / 2>());
+      multiply<Operand, Major::K>(queries_[k], describe(keys, offset), k == 0, scores_,
+                                  std::make_index_sequence<kStepKeys / 2>());
     }
     cute::warpgroup_commit_batch();
   }
@@ -45,8 +56,9 @@ class GroupAttention {
     cute::warpgroup_arrive();
 #pragma unroll
     for (int k = 0; k < kStepKeys / 16; ++k) {
-      multiply<Value, Major::MN>(weights_[k], describe(values, 16 * k * kLineBytes),
-                                 afresh && k == 0, out_, std::make_index_sequence<kHeadSize / 2>());
+      multiply<Operand, Major::MN>(weights_[k], describe(values, 16 * k * kLineBytes),
+                                   afresh && k == 0, out_,
+                                   std::make_index_sequence<kHeadSize / 2>());
     }
     cute::warpgroup_commit_batch();
   }
@@ -70,8 +82,7 @@ class GroupAttention {
   }
 
   // Begins the softmax of new queries, before their first scores are weighed.
-  __device__ void begin(float score_scale) {
-    scale_ = score_scale;
+  __device__ void begin() {
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) softmaxes_[slot] = {peak_of(slot, Softmax().reference), 0};
   }
@@ -104,7 +115,6 @@ class GroupAttention {
       sum += __shfl_xor_sync(kAllLanes, sum, 2);
       factors[slot] = sum == 0 ? 0 : __fdividef(value_scale, sum);  // Padding has no keys.
     }
-    constexpr int kLineSlices = kLineBytes / kSliceBytes;
 #pragma unroll
     for (int k = 0; k < kHeadSize / 16; ++k) {
       Fragment slice;
@@ -123,7 +133,8 @@ class GroupAttention {
   }
 
  private:
-  static constexpr int kSliceBytes = 32;           // The depth of one wgmma.
+  static constexpr int kSliceBytes = 32;  // The depth of one wgmma.
+  static constexpr int kLineSlices = kLineBytes / kSliceBytes;
   static constexpr int kLaneKeys = kStepKeys / 4;  // Of one query.
   static constexpr float kMostWeight = 0x1p15F;    // Safe in float16.
 
@@ -167,6 +178,38 @@ class GroupAttention {
                      afresh ? gmma::ScaleOut::Zero : gmma::ScaleOut::One);
   }
 
+  // From bfloat16 to float16, times the power of two that brings its largest element just below
+  // 2^15. That is exact for all elements above 2^-31 of that one. Returns the power's inverse.
+  __device__ float convert_query(int slot) {
+    constexpr int kMantissaBits = 23;
+    constexpr int kBias = 127;
+    constexpr int kMostShift = 64;  // Or a query of zeros would bring the scores' scale to 0.
+    const auto pair = [&](int i) -> std::uint32_t& {
+      return queries_[i / 2].pairs[i % 2 * 2 + slot];
+    };
+    const auto low = [](std::uint32_t both) { return __uint_as_float(both << 16); };
+    const auto high = [](std::uint32_t both) { return __uint_as_float(both & 0xFFFF0000); };
+    std::uint32_t peaks = pair(0);
+#pragma unroll
+    for (int i = 1; i < kHeadSize / 8; ++i) {
+      asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(peaks) : "r"(pair(i)));
+    }
+    const float peak = quad_max(fmaxf(fabsf(low(peaks)), fabsf(high(peaks))));
+    const int shift = min(14 + kBias - (__float_as_int(peak) >> kMantissaBits), kMostShift);
+    const float power = __int_as_float((kBias + shift) << kMantissaBits);
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 8; ++i) {
+      pair(i) = pack<__half>(low(pair(i)) * power, high(pair(i)) * power);
+    }
+    return __int_as_float((kBias - shift) << kMantissaBits);
+  }
+
+  // Over the four lanes that share a query.
+  __device__ static float quad_max(float x) {
+    x = fmaxf(x, __shfl_xor_sync(kAllLanes, x, 1));
+    return fmaxf(x, __shfl_xor_sync(kAllLanes, x, 2));
+  }
+
   // The query's highest scaled score, or `least`.
   __device__ float peak_of(int slot, float least) {
     float peaks[2] = {of_slot(scores_, slot, 0), of_slot(scores_, slot, 1)};
@@ -174,10 +217,7 @@ class GroupAttention {
     for (int i = 2; i < kLaneKeys; ++i) {
       peaks[i % 2] = fmaxf(peaks[i % 2], of_slot(scores_, slot, i));
     }
-    float peak = fmaxf(peaks[0], peaks[1]);
-    peak = fmaxf(peak, __shfl_xor_sync(kAllLanes, peak, 1));
-    peak = fmaxf(peak, __shfl_xor_sync(kAllLanes, peak, 2));
-    return fmaxf(peak * scale_, least);
+    return fmaxf(quad_max(fmaxf(peaks[0], peaks[1])) * scales_[slot], least);
   }
 
   __device__ void raise_reference(int slot, bool wanted) {
@@ -194,7 +234,7 @@ class GroupAttention {
   // their lane.
   __device__ float weigh(int slot) {
     const auto weight = [&](int i) {
-      return fast_exp2(fmaf(of_slot(scores_, slot, i), scale_, -softmaxes_[slot].reference));
+      return fast_exp2(fmaf(of_slot(scores_, slot, i), scales_[slot], -softmaxes_[slot].reference));
     };
     float sum = 0;
 #pragma unroll
@@ -202,7 +242,7 @@ class GroupAttention {
       const float x = weight(2 * pair);
       const float y = weight(2 * pair + 1);
       sum += x + y;
-      weights_[pair / 2].pairs[pair % 2 * 2 + slot] = pack<Value>(x, y);
+      weights_[pair / 2].pairs[pair % 2 * 2 + slot] = pack<Operand>(x, y);
     }
     return sum;
   }
@@ -211,7 +251,7 @@ class GroupAttention {
   float scores_[kStepKeys / 2] = {};
   Fragment weights_[kStepKeys / 16];
   float out_[kHeadSize / 2] = {};
-  float scale_ = 0;
+  float scales_[2];       // From scores to exponents of 2.
   Softmax softmaxes_[2];  // The sums cover this lane's columns only.
 };
 

@@ -111,6 +111,9 @@ class Loader {
     const Group group(op_, segment(owner_), kv_head);
     const int wanted = first_query + threadIdx.x;
     const int query = min(wanted, group.size() - 1);
+    const auto scale_in = [&](const float* scales) { return scales ? scales[kv_head] : 1; };
+    const float key_scale = scale_in(op_.cache.key_scales);
+    const float value_scale = scale_in(op_.cache.value_scales);
     Job& job = acquire_job();
     const auto own_head = reinterpret_cast<std::uintptr_t>(group.head_in(op_.queries, query));
     using Heads = SharedHeads<F::kHeadSize>;
@@ -126,9 +129,8 @@ class Loader {
     if (threadIdx.x == 0) {
       job.steps = steps;
       job.common_keys = common_keys;
-      job.score_scale =
-          op_.scale * cache_scale<F>(op_.cache.key_scales, kv_head) * std::numbers::log2e_v<float>;
-      job.value_scale = cache_scale<F>(op_.cache.value_scales, kv_head);
+      job.score_scale = op_.scale * key_scale * std::numbers::log2e_v<float>;
+      job.value_scale = value_scale;
     }
     __syncwarp();
     cutlass::arch::cpasync_barrier_arrive(word_of(shared_.posted));

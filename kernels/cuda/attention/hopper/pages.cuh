@@ -20,11 +20,16 @@ struct Maps {
 
 // One KV head of one cache block.
 struct Page {
-  static constexpr int kNone = -1;
+  static constexpr int kNone = -1;  // Where no query of the job sees a key.
 
   int index = kNone;
   // Those outside may hold NaN. A mask undoes that in a key, but a weight of 0 does not in a value.
-  Range sound_slots{0, kKvBlockTokens};
+  Range sound_slots;
+
+  __device__ bool is_sound(int slot) const {
+    return slot >= sound_slots.begin && slot < sound_slots.end;
+  }
+  __device__ bool is_whole() const { return sound_slots.size() == kKvBlockTokens; }
 
   template <typename F>
   __device__ const std::byte* in(const KvCache& cache, Side side) const {
@@ -81,7 +86,7 @@ class CopiedPages {
   template <Side kSide>
   __device__ void bring(const Page& page) {
     std::byte* rows = ring_.acquire();
-    if (kSide == kValues && page.sound_slots.size() < kKvBlockTokens) {
+    if (kSide == kValues && page.index != Page::kNone && !page.is_whole()) {
       copy_sound_values(page, rows);
       return ring_.publish();
     }
@@ -109,8 +114,7 @@ class CopiedPages {
     for (unsigned i = lane_index(); i < kKvBlockTokens * kChunks; i += kWarpSize) {
       const int slot = i / kChunks;
       copy_chunk_async(Lines::at(rows).address + ring_.offset_of(slot, i % kChunks),
-                       from + i * kChunkBytes,
-                       slot >= page.sound_slots.begin && slot < page.sound_slots.end);
+                       from + i * kChunkBytes, page.is_sound(slot));
     }
     commit_copies();
     await_copies<0>();
@@ -121,8 +125,8 @@ class CopiedPages {
   RingWriter<F> ring_;
 };
 
-// An FP8 cache. A page arrives beside the ring, and is widened into it a step later, when the next
-// one is asked for. Widening makes any byte finite, so no slot needs clearing.
+// An FP8 cache. A page arrives beside the ring, and is widened to float16 into it a step later,
+// when the next one is asked for.
 template <typename F>
 class WidenedPages {
  public:
@@ -132,7 +136,10 @@ class WidenedPages {
   template <Side kSide>
   __device__ void bring(const Page& page) {
     widen<kSide>();
-    if (kSide == kValues) ++steps_;
+    if constexpr (kSide == kValues) {
+      ++steps_;
+      last_page_ = page;
+    }
     Barrier& arrived = shared_.page_arrived[warp_][kSide];
     if (uniform(page.index) == Page::kNone) {
       arrive_as_warp(arrived);
@@ -151,31 +158,56 @@ class WidenedPages {
 
  private:
   static constexpr int kPageBytes = kKvBlockTokens * F::kHeadSize;
+  static constexpr int kChunks = F::kHeadSize * 2 / kChunkBytes;  // Of a widened head.
+  static constexpr int kPassSlots = kWarpSize / kChunks;
+  static constexpr int kPasses = kKvBlockTokens / kPassSlots;
+  static constexpr int kBatch = 8;  // Passes whose loads are in flight together.
+
+  __device__ static int first_slot() { return lane_index() / kChunks; }
+
+  // The lane's part of the first pass.
+  __device__ uint2* stored(Side side) const {
+    return reinterpret_cast<uint2*>(shared_.pages[warp_][side]) + lane_index();
+  }
+
+  __device__ static uint2 to_half(std::uint32_t word) {
+    uint2 pairs;
+    asm("{.reg .b16 low, high; mov.b32 {low, high}, %2;"
+        " cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high;}"
+        : "=r"(pairs.x), "=r"(pairs.y)
+        : "r"(word));
+    return pairs;
+  }
+
+  __device__ void clear_unsound_values() const {
+#pragma unroll 1
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (!last_page_.is_sound(first_slot() + pass * kPassSlots))
+        stored(kValues)[pass * kWarpSize] = {};
+    }
+  }
 
   template <Side kSide>
   __device__ void widen() {
-    using T = std::conditional_t<kSide == kKeys, typename F::Query, typename F::Value>;
-    constexpr int kChunks = F::kHeadSize * 2 / kChunkBytes;
-    constexpr int kPassSlots = kWarpSize / kChunks;
-    constexpr int kBatch = 8;  // Loads in flight.
     if (steps_ == 0) return;
     shared_.page_arrived[warp_][kSide].wait((steps_ - 1) % 2);
-    std::byte* rows = ring_.acquire();
-    const auto* from = reinterpret_cast<const uint2*>(shared_.pages[warp_][kSide]) + lane_index();
-    const int offset = ring_.offset_of(lane_index() / kChunks, lane_index() % kChunks);
+    __syncwarp();
+    if (kSide == kValues && !last_page_.is_whole()) clear_unsound_values();
+    std::byte* rows = nullptr;
+    const int offset = ring_.offset_of(first_slot(), lane_index() % kChunks);
 #pragma unroll
-    for (int first = 0; first < kKvBlockTokens / kPassSlots; first += kBatch) {
+    for (int first = 0; first < kPasses; first += kBatch) {
       uint2 words[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) words[i] = from[(first + i) * kWarpSize];
+      for (int i = 0; i < kBatch; ++i) words[i] = stored(kSide)[(first + i) * kWarpSize];
+      if (first == 0) rows = ring_.acquire();
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const int slots = (first + i) * kPassSlots;
-        const auto [x, y] = words[i];
-        *reinterpret_cast<uint4*>(rows + (offset ^ (slots % 8 * kChunkBytes)) +
-                                  slots * kLineBytes) = {
-            widen_pair<T, 0, 1>(x), widen_pair<T, 2, 3>(x), widen_pair<T, 0, 1>(y),
-            widen_pair<T, 2, 3>(y)};
+        const uint2 low = to_half(words[i].x);
+        const uint2 high = to_half(words[i].y);
+        std::byte* chunk = rows + (offset ^ (slots % 8 * kChunkBytes)) + slots * kLineBytes;
+        *reinterpret_cast<uint4*>(chunk) = {low.x, low.y, high.x, high.y};
       }
     }
     ring_.publish();
@@ -186,6 +218,7 @@ class WidenedPages {
   int warp_;
   RingWriter<F> ring_;
   unsigned steps_ = 0;  // Asked for so far.
+  Page last_page_;
 };
 
 template <typename F>

@@ -14,6 +14,9 @@ namespace {
 
 constexpr int kAttendingThreads = kAttendingWarps * kWarpSize;
 constexpr int kThreads = kGroupThreads + kAttendingThreads;
+// On average the 168 that each thread starts with. Queries, scores, weights and sums take 192.
+constexpr int kLoadingRegisters = 56;
+constexpr int kAttendingRegisters = 224;
 
 // One of the warps that attend. A turn mixes the values of one step and scores the keys of the
 // next, even where that belongs to the next job.
@@ -30,7 +33,7 @@ class Attender {
     take_turn<false, true>(false);
     while (true) {
       mask(*job, steps.begin);
-      attention_.begin(job->score_scale);
+      attention_.begin();
       attention_.weigh();
 #pragma unroll 1
       for (int step = steps.begin + 1; step < steps.end; ++step) {
@@ -52,8 +55,6 @@ class Attender {
   }
 
  private:
-  using Position = Cursor<Shared<F>::kSlots>;
-
   __device__ static Range steps_of(const Job& job) {
     return {uniform(job.steps.begin), uniform(job.steps.end)};
   }
@@ -73,6 +74,7 @@ class Attender {
         SharedHeads<F::kHeadSize>::at(shared_.queries).from_row(warp_ * kWarpQueries));
     arrive_as_warp(shared_.taken);
     const Job& job = shared_.jobs[jobs_++ % Shared<F>::kJobs];
+    attention_.prepare(job.score_scale);
     common_keys_ = {uniform(job.common_keys.begin), uniform(job.common_keys.end)};
     return job;
   }
@@ -84,6 +86,7 @@ class Attender {
     return slot;
   }
 
+  // `afresh` if the values are their job's first.
   template <bool kMixes, bool kScores>
   __device__ void take_turn(bool afresh) {
     const int values = kMixes ? await_tile() : 0;
@@ -91,7 +94,7 @@ class Attender {
     if constexpr (kMixes) attention_.start_mixing(Lines::at(shared_.tiles[values]), afresh);
     const int keys = kScores ? await_tile() : 0;
     if constexpr (kScores) attention_.start_scoring(Lines::at(shared_.tiles[keys]));
-    if (kScores || goes_first()) pass_turn();
+    if (kScores || goes_first()) pass_turn();  // Nobody awaits the very last.
     if constexpr (kMixes && kScores) {
       cute::warpgroup_wait<1>();
       arrive_as_warp(shared_.emptied[values]);
@@ -130,7 +133,7 @@ class Attender {
   Shared<F>& shared_;
   int warp_;
   GroupAttention<F> attention_;
-  Position cursor_;
+  Cursor<Shared<F>::kSlots> cursor_;
   unsigned jobs_ = 0;  // Taken so far.
   Range common_keys_;  // Of the last of them.
 };
@@ -147,10 +150,10 @@ __global__ __launch_bounds__(kThreads, 1) void prefill(const __grid_constant__ A
   await_previous_kernel();
   const int warp = uniform(warp_index());
   if (warp < kGroupWarps) {
-    cutlass::arch::warpgroup_reg_dealloc<56>();
+    cutlass::arch::warpgroup_reg_dealloc<kLoadingRegisters>();
     Loader<F>(op, maps, tickets, shared, warp).run();
   } else {
-    cutlass::arch::warpgroup_reg_alloc<224>();
+    cutlass::arch::warpgroup_reg_alloc<kAttendingRegisters>();
     Attender<F>(shared, warp - kGroupWarps).run();
   }
 }
