@@ -8,7 +8,7 @@ namespace {
 // Measured on an H100. Only their ratios matter.
 constexpr double kHalfGemmFlops = 780e12;
 constexpr double kQuantizedGemmFlops = 1400e12;
-constexpr double kPrefillAttentionFlops = 375e12;
+constexpr double kPrefillAttentionFlops = 720e12;
 constexpr double kDecodeAttentionBytesPerSecond = 3e12;
 
 }  // namespace
