@@ -233,7 +233,7 @@ class Executor::Impl {
   };
 
   // Shows before the first request that every operator takes this model. On a GPU, kernels are
-  // loaded and NCCL connects at first use, and both depend on the size.
+  // loaded at first use, and which are used depends on the size.
   void warm_up() {
     const int longest = std::min({limits_.rows, limits_.positions,
                                   limits_.kv_blocks * kKvBlockTokens, on_gpu_ ? 1 << 16 : 2});

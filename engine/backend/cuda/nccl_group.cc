@@ -37,6 +37,9 @@ class NcclGroup final : public Communicator {
     if (options.id.size() != sizeof(id)) throw std::invalid_argument("the group id is not NCCL's");
     std::memcpy(&id, options.id.data(), sizeof(id));
     if (options.avoid_peer_access) setenv("NCCL_P2P_DISABLE", "1", 1);  // It has no other switch.
+    // NCCL would connect at the first collective of each kind, and if a graph captures that one,
+    // its replay can wait for ever (seen with 2.28).
+    setenv("NCCL_RUNTIME_CONNECT", "0", 1);
     ncclComm_t comm = nullptr;
     ensure_nccl(ncclCommInitRank(&comm, size(), id, rank()), "joining the group");
     unlimited_.reset(comm);
