@@ -20,7 +20,9 @@ class Observer::WatchedStream final : public Stream {
 
  private:
   void enqueue(const Op& op) override {
-    if (const auto* gemm = std::get_if<Gemm>(&op)) observer_.observe(gemm->x.values, inner_);
+    const auto* gated = std::get_if<GatedGemm>(&op);
+    const Gemm* gemm = gated != nullptr ? &gated->product : std::get_if<Gemm>(&op);
+    if (gemm != nullptr) observer_.observe(gemm->x.values, inner_);
     inner_.launch(op);
   }
 

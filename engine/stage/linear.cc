@@ -80,6 +80,21 @@ Matrix Linear::apply(const Rows& x, DType dtype, const Context& ctx) const {
   return out;
 }
 
+Rows Linear::apply_gated(const Rows& x, DType dtype, Activation function, const Linear& next,
+                         const Context& ctx) const {
+  const int width = next.inputs();
+  const auto* dense = parts_.size() == 1 ? std::get_if<Dense>(&parts_.front().weights) : nullptr;
+  if (dense == nullptr || dense->multiply) {
+    const Matrix both = apply(x, dtype, ctx);
+    return next.activated_input(function, both.slice_cols({0, width}),
+                                both.slice_cols({width, 2 * width}), ctx);
+  }
+  const Matrix both = ctx.arena.matrix(dtype, x.values.rows, outputs());
+  const Rows out = ctx.arena.rows(next.input_format(), x.values.rows, width);
+  ctx.stream.launch(GatedGemm{dense->product(x, bias_, both, ctx.gemm), function, out});
+  return out;
+}
+
 std::size_t Linear::scratch_bytes(DType dtype, int rows) const {
   std::size_t bytes = Arena::bytes_for(dtype, rows, outputs());
   for (const Part& part : parts_) {
@@ -103,6 +118,17 @@ Tail Linear::deferred(const Rows& x) const {
   };
 }
 
+Gemm Linear::Dense::product(const Rows& x, const Matrix& bias, const Matrix& out,
+                            GemmChoice gemm) const {
+  return {.x = x,
+          .w = weight,
+          .w_sums = sums,
+          .bias = bias,
+          .out = out,
+          .sm_budget = gemm.sm_budget,
+          .engine = gemm.engine};
+}
+
 void Linear::multiply(const Part& part, const Rows& x, const Matrix& out, Stream& stream,
                       GemmChoice gemm) const {
   kChecker.optional("bias", bias_, out.dtype, 1, outputs());
@@ -112,13 +138,7 @@ void Linear::multiply(const Part& part, const Rows& x, const Matrix& out, Stream
         PackedGemm{.x = x.values, .w = *packed, .bias = bias, .out = out.slice_cols(part.outputs)});
   }
   const auto& dense = std::get<Dense>(part.weights);
-  const Gemm op{.x = x,
-                .w = dense.weight,
-                .w_sums = dense.sums,
-                .bias = bias,
-                .out = out.slice_cols(part.outputs),
-                .sm_budget = gemm.sm_budget,
-                .engine = gemm.engine};
+  const Gemm op = dense.product(x, bias, out.slice_cols(part.outputs), gemm);
   dense.multiply ? dense.multiply(op, stream) : stream.launch(op);
 }
 

@@ -55,6 +55,10 @@ class Linear {
   Rows activated_input(Activation function, const Matrix& x, const Matrix& up,
                        const Context& ctx) const;
 
+  // The same for `next`, of the two halves of this layer's result.
+  Rows apply_gated(const Rows& x, DType dtype, Activation function, const Linear& next,
+                   const Context& ctx) const;
+
   Tail deferred(const Rows& x) const;
 
  private:
@@ -62,6 +66,8 @@ class Linear {
     Rows weight;
     const std::int32_t* sums = nullptr;
     Multiply multiply{};
+
+    Gemm product(const Rows& x, const Matrix& bias, const Matrix& out, GemmChoice gemm) const;
   };
   // One GEMM.
   struct Part {

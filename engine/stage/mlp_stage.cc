@@ -3,11 +3,10 @@
 namespace weft {
 
 Tail MlpStage::run(const Chunk& chunk, const Context& ctx) const {
-  const int width = parts_.down.inputs();
-  const Matrix both = parts_.up.apply(chunk.inputs.front(), parts_.dtype, ctx);
-  const Matrix up = parts_.gated ? both.slice_cols({width, 2 * width}) : Matrix{};
-  return parts_.down.deferred(
-      parts_.down.activated_input(parts_.activation, both.slice_cols({0, width}), up, ctx));
+  const auto& [dtype, up, down, activation, gated] = parts_;
+  const Rows& x = chunk.inputs.front();
+  return down.deferred(gated ? up.apply_gated(x, dtype, activation, down, ctx)
+                             : down.activated_input(activation, up.apply(x, dtype, ctx), {}, ctx));
 }
 
 std::size_t MlpStage::scratch_bytes(int rows) const {

@@ -5,6 +5,7 @@ weft_library(kernels_core
     check.cc
     copy_blocks.cc
     dtype.cc
+    gated_gemm.cc
     gemm.cc
     lookup.cc
     norm.cc

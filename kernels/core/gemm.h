@@ -24,8 +24,7 @@ struct Gemm {
   // for many rows, is a hint to cuBLASLt, and does not concern the brief blocks that multiply few
   // rows.
   int sm_budget = 0;
-  // Concerns many rows on a GPU. Few rows, and operands that the engine cannot take, go to another
-  // kernel.
+  // On a GPU. Operands that the engine cannot take go to another kernel.
   GemmEngine engine = GemmEngine::kAuto;
 };
 

@@ -1,4 +1,4 @@
-// Whose kernel multiplies many rows on a GPU.
+// Whose kernel multiplies on a GPU.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +7,9 @@
 namespace weft {
 
 enum class GemmEngine : std::uint8_t {
-  kAuto,  // cuBLASLt for 16-bit operands, our own for 8-bit ones.
+  kAuto,  // Our own, and cuBLASLt for a 16-bit product that ours would compute slowly.
   kBlas,  // cuBLASLt, which takes an SM budget as a hint.
-  kOwn,   // Our CUTLASS kernel, which never exceeds it.
+  kOwn,   // Ours, which never exceeds it.
 };
 
 constexpr std::string_view name_of(GemmEngine engine) {

@@ -7,6 +7,7 @@
 #include "weft/kernels/core/activation.h"
 #include "weft/kernels/core/attention.h"
 #include "weft/kernels/core/copy_blocks.h"
+#include "weft/kernels/core/gated_gemm.h"
 #include "weft/kernels/core/gemm.h"
 #include "weft/kernels/core/lookup.h"
 #include "weft/kernels/core/norm.h"
@@ -16,8 +17,8 @@
 
 namespace weft {
 
-using Op = std::variant<Activate, AddNorm, Attention, CopyBlocks, Dequantize, Embed, GatherRows,
-                        Gemm, PackedGemm, QuantizeGroups, Repack, RotateAndCache, SampleTokens,
-                        Transpose, WriteRecords>;
+using Op = std::variant<Activate, AddNorm, Attention, CopyBlocks, Dequantize, Embed, GatedGemm,
+                        GatherRows, Gemm, PackedGemm, QuantizeGroups, Repack, RotateAndCache,
+                        SampleTokens, Transpose, WriteRecords>;
 
 }  // namespace weft

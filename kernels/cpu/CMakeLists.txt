@@ -5,6 +5,7 @@ weft_library(kernels_cpu
     attention_block.cc
     copy_blocks.cc
     dequantize.cc
+    gated_gemm.cc
     gemm.cc
     lookup.cc
     norm.cc

@@ -13,6 +13,7 @@ void run(const Attention& op, ThreadPool& pool);
 void run(const CopyBlocks& op, ThreadPool& pool);
 void run(const Dequantize& op, ThreadPool& pool);
 void run(const Embed& op, ThreadPool& pool);
+void run(const GatedGemm& op, ThreadPool& pool);
 void run(const GatherRows& op, ThreadPool& pool);
 void run(const Gemm& op, ThreadPool& pool);
 void run(const PackedGemm& op, ThreadPool& pool);

@@ -2,6 +2,7 @@
 
 #include "weft/kernels/cuda/ops.h"
 #include "weft/kernels/cuda/row_share.cuh"
+#include "weft/kernels/cuda/sigmoid_gate.cuh"
 
 namespace weft::cuda {
 namespace {
@@ -13,9 +14,7 @@ __device__ Floats activated(Activation function, const Floats& floats) {
                floats);
   }
   const SigmoidGate gate = gate_of(function);
-  return map(
-      [=](float x) { return __fdividef(x, 1 + __expf(-x * (gate.linear + gate.cubic * x * x))); },
-      floats);
+  return map([=](float x) { return sigmoid_gated(gate, x); }, floats);
 }
 
 template <typename Half, int kPackets, Forms kForms>

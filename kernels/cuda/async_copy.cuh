@@ -28,6 +28,10 @@ __device__ inline void stream_chunk_async(std::uint32_t to, const void* from, bo
 #endif
 }
 
+__device__ inline void copy_word_async(std::uint32_t to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+}
+
 __device__ inline void commit_copies() {
   asm volatile("cp.async.commit_group;");
 }

@@ -14,6 +14,7 @@ void run(const Attention& op, Launcher& launcher);
 void run(const CopyBlocks& op, Launcher& launcher);
 void run(const Dequantize& op, Launcher& launcher);
 void run(const Embed& op, Launcher& launcher);
+void run(const GatedGemm& op, Launcher& launcher);
 void run(const GatherRows& op, Launcher& launcher);
 void run(const Gemm& op, Launcher& launcher);
 void run(const PackedGemm& op, Launcher& launcher);

@@ -26,7 +26,7 @@ CUtensorMap encode(const void* data, CUtensorMapDataType type, std::span<const c
                    const cuuint64_t* stride_bytes, const cuuint32_t* box,
                    CUtensorMapSwizzle swizzle) {
   static const auto encoder = find_encoder();
-  constexpr cuuint32_t kEveryElement[] = {1, 1, 1};
+  constexpr cuuint32_t kEveryElement[] = {1, 1, 1, 1, 1};
   CUtensorMap map{};
   const CUresult result =
       encoder(&map, type, sizes.size(), const_cast<void*>(data), sizes.data(), stride_bytes, box,
@@ -38,11 +38,22 @@ CUtensorMap encode(const void* data, CUtensorMapDataType type, std::span<const c
 
 }  // namespace
 
-CUtensorMap map_lines(const Matrix& matrix, int box_rows) {
+CUtensorMap map_lines(const Matrix& matrix, int box_rows, int line_bytes) {
   const cuuint64_t sizes[] = {matrix.row_bytes(), static_cast<cuuint64_t>(matrix.rows)};
   const cuuint64_t stride_bytes = matrix.stride * size_of(matrix.dtype);
-  const cuuint32_t box[] = {kLineBytes, static_cast<cuuint32_t>(box_rows)};
+  const cuuint32_t box[] = {static_cast<cuuint32_t>(line_bytes), static_cast<cuuint32_t>(box_rows)};
   return encode(matrix.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, sizes, &stride_bytes, box,
+                line_bytes == kLineBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B);
+}
+
+CUtensorMap map_halves_in_turn(const Matrix& matrix, int box_rows) {
+  constexpr cuuint32_t kTurn = 8;
+  const cuuint64_t half = matrix.rows / 2;
+  const cuuint64_t pitch = matrix.stride * size_of(matrix.dtype);
+  const cuuint64_t sizes[] = {matrix.row_bytes(), kTurn, 2, half / kTurn};
+  const cuuint64_t stride_bytes[] = {pitch, half * pitch, kTurn * pitch};
+  const cuuint32_t box[] = {kLineBytes, kTurn, 2, box_rows / (2 * kTurn)};
+  return encode(matrix.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, sizes, stride_bytes, box,
                 CU_TENSOR_MAP_SWIZZLE_128B);
 }
 

@@ -1,9 +1,10 @@
 weft_device_test(attention SOURCES attention_test.cc)
 if(WEFT_CUDA)
   weft_test(attention_plan SOURCES attention_plan_test.cc LIBRARIES weft::kernels_cuda)
-  weft_test(gemm_plan SOURCES gemm_plan_test.cc panel_plan_test.cc LIBRARIES weft::kernels_cuda)
+  weft_test(gemm_plan SOURCES gemm_plan_test.cc panel_plan_test.cc tiled_plan_test.cc
+    LIBRARIES weft::kernels_cuda)
 endif()
-weft_device_test(gemm SOURCES gemm_test.cc gemm_scaling_test.cc ALSO_AS 8.9)
+weft_device_test(gemm SOURCES gated_gemm_test.cc gemm_test.cc gemm_scaling_test.cc ALSO_AS 8.9)
 weft_device_test(weight_only SOURCES packed_gemm_test.cc packed_test.cc packing_test.cc)
 
 weft_device_test(fp8 SOURCES fp8_test.cc ALSO_AS 8.9)

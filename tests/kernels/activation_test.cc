@@ -1,25 +1,11 @@
 #include <limits>
-#include <numbers>
 
+#include "activation_reference.h"
 #include "row_op_test.h"
 #include "weft/tests/support/capability.h"
 
 namespace weft::test {
 namespace {
-
-double reference(Activation function, double x) {
-  switch (function) {
-    case Activation::kIdentity:
-      break;
-    case Activation::kSilu:
-      return x / (1 + std::exp(-x));
-    case Activation::kGeluErf:
-      return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
-    case Activation::kGeluTanh:
-      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-  }
-  return x;
-}
 
 class ActivateTest : public RowOpTest {
  protected:
@@ -28,7 +14,7 @@ class ActivateTest : public RowOpTest {
     std::vector<double> expected = scaled(op.x, op.x_scale);
     const std::vector<double> up = scaled(op.up, op.up_scale);
     for (std::size_t i = 0; i < expected.size(); ++i) {
-      expected[i] = reference(op.function, expected[i]) * (up.empty() ? 1 : up[i]);
+      expected[i] = activated(op.function, expected[i]) * (up.empty() ? 1 : up[i]);
     }
     expect_rows(op.out, expected);
   }

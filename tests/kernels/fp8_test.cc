@@ -137,7 +137,7 @@ TEST_F(Fp8Test, LongSumsKeepTheirSmallTerms) {
   }
 
   for (const GemmEngine engine : {GemmEngine::kOwn, GemmEngine::kBlas}) {
-    for (const int rows : {1, 40, kRows}) {  // Streamed, and under this budget in either tile.
+    for (const int rows : {1, 40, kRows}) {  // Streamed, in a small tile and in a large one.
       const Matrix out = poisoned_matrix(kF16, rows, kCols);
       stream().launch(
           Gemm{.x = x.slice({0, rows}), .w = w, .out = out, .sm_budget = 2, .engine = engine});

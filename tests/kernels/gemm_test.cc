@@ -126,6 +126,31 @@ TEST_F(GemmTest, TakesRowsJustAroundATile) {
   }
 }
 
+TEST_F(GemmTest, RunsEverySizeOfTile) {
+  if (!on_cuda()) GTEST_SKIP() << "the CPU has one";
+  for (const Types types : all_types()) {
+    if (types.engine != GemmEngine::kOwn || types.out == kF32) continue;
+    for (int rows = 16; rows <= 256; rows += 16) {
+      Gemm op = random_gemm({rows - 3, 136, 656}, types);
+      op.sm_budget = 1;
+      expect_correct(op);
+    }
+  }
+}
+
+TEST_F(GemmTest, AddsUpTheSplitsOfADeepProductInAFixedOrder) {
+  if (!on_cuda()) GTEST_SKIP() << "the CPU splits nothing";
+  for (const Types types : all_types()) {
+    if (types.engine != GemmEngine::kOwn || types.out == kF32) continue;
+    for (const int rows : {11, 100, 300}) {
+      const Gemm op = random_gemm({rows, 136, 4112}, types);
+      expect_correct(op);
+      const std::vector<double> first = read(op.out);
+      for (int i = 0; i < 3; ++i) EXPECT_EQ(result(op), first);
+    }
+  }
+}
+
 // cuBLASLt's sums of these take two passes through the launcher's scratch.
 TEST_F(GemmTest, TakesAnOutputLargerThanTheScratch) {
   if (!on_cuda()) GTEST_SKIP() << "the CPU needs no scratch";
@@ -212,8 +237,8 @@ TEST_F(GemmTest, GivesARowTheSameBitsInAnyBatch) {
   }
 }
 
-// Operands beyond the cache's size change the order of the tiles. A slice of 128 rows has the small
-// tile, which has one order only and is checked against the plain loop above.
+// Operands beyond the cache's size change the order of the tiles. A slice of 128 rows has one order
+// only, and is checked against the plain loop above.
 TEST_F(GemmTest, GivesTheSameBitsInAnyOrderOfTiles) {
   if (!on_cuda()) GTEST_SKIP() << "the CPU has one order";
   const Gemm whole = random_gemm({4096, 3072, 8192}, {kI8, kBF16});
@@ -227,7 +252,6 @@ TEST_F(GemmTest, GivesTheSameBitsInAnyOrderOfTiles) {
   }
 }
 
-// The budget decides the tile, so on CUDA this runs every one of them.
 TEST_F(GemmTest, IsCorrectUnderAnySmBudget) {
   for (const Types types : all_types()) {
     if (types.out == kF32) continue;

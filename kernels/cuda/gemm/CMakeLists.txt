@@ -1,6 +1,6 @@
 target_sources(weft_kernels_cuda PRIVATE
   blas.cc gather_columns.cu gemm.cc packed_gemm.cc panel/ampere.cu panel/plan.cc plan.cc
-  scale_sums.cu streaming.cu)
+  scale_sums.cu streaming.cu tiled/plan.cc)
 
 # Kernels for some GPUs only.
 function(weft_gemm_objects name architectures)
@@ -25,18 +25,9 @@ endif()
 if(WEFT_CUDA_HOPPER)
   weft_gemm_objects(weft_gemm_hopper "${hopper}" panel/hopper_bytes.cu panel/hopper_nibbles.cu)
 
-  # An instance of the CUTLASS kernel takes a minute to compile, so each gets a file of its own.
-  function(weft_tiled_instance operands tile zero_points)
-    set(instance "${CMAKE_CURRENT_BINARY_DIR}/tiled_${operands}_${tile}_${zero_points}.cu")
-    configure_file(tiled_instance.cu.in "${instance}" @ONLY)
-    target_sources(weft_gemm_hopper PRIVATE "${instance}")
-  endfunction()
-
-  foreach(operands I8 F8)
-    weft_tiled_instance(${operands} Small false)
-  endforeach()
   foreach(operands I8 F8 BF16 F16)
-    weft_tiled_instance(${operands} Large false)
+    set(instance "${CMAKE_CURRENT_BINARY_DIR}/tiled_${operands}.cu")
+    configure_file(tiled/instance.cu.in "${instance}" @ONLY)
+    target_sources(weft_gemm_hopper PRIVATE "${instance}")
   endforeach()
-  weft_tiled_instance(I8 Large true)
 endif()

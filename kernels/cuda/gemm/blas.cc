@@ -1,4 +1,4 @@
-// The product of many rows by cuBLASLt. Descriptors live on the stack and the library remembers its
+// The product by cuBLASLt. Descriptors live on the stack and the library remembers its
 // choice of kernel for a shape, so a call allocates nothing and needs no cache here.
 #include <algorithm>
 #include <bit>
@@ -11,9 +11,8 @@ namespace {
 
 constexpr std::string_view kDescribing = "describing a matrix product";
 
-// int8 operands give int32 sums, which travel here as a float32 matrix: they have its size.
 bool sums_integers(const Gemm& op) {
-  return op.x.values.dtype == DType::kI8;
+  return op.out.dtype == DType::kI32;
 }
 
 cudaDataType_t type_of(DType dtype) {
@@ -35,9 +34,10 @@ cudaDataType_t type_of(DType dtype) {
 }
 
 // cuBLASLt is column-major, so it sees each matrix transposed.
-cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix, cudaDataType_t type) {
+cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix) {
   cublasLtMatrixLayoutOpaque_t layout{};
-  ensure(cublasLtMatrixLayoutInit(&layout, type, matrix.cols, matrix.rows, matrix.stride),
+  ensure(cublasLtMatrixLayoutInit(&layout, type_of(matrix.dtype), matrix.cols, matrix.rows,
+                                  matrix.stride),
          kDescribing);
   return layout;
 }
@@ -93,9 +93,9 @@ cublasLtMatmulPreferenceOpaque_t preference_of(const Gemm& op, std::size_t works
 void multiply(const Gemm& op, std::span<std::byte> workspace, const Launcher& launcher) {
   auto description = description_of(op);
   auto preference = preference_of(op, workspace.size());
-  auto w = layout_of(op.w.values, type_of(op.w.values.dtype));
-  auto x = layout_of(op.x.values, type_of(op.x.values.dtype));
-  auto out = layout_of(op.out, sums_integers(op) ? CUDA_R_32I : type_of(op.out.dtype));
+  auto w = layout_of(op.w.values);
+  auto x = layout_of(op.x.values);
+  auto out = layout_of(op.out);
 
   cublasLtMatmulHeuristicResult_t choice{};
   int found = 0;
@@ -122,6 +122,7 @@ void run_blas(const Gemm& op, const Launcher& launcher) {
 void run_blas_then_scale(const Gemm& op, const Launcher& launcher) {
   static_assert(kSumsBytes < Launcher::kScratchBytes);
   void* sums = launcher.scratch().data();
+  const DType dtype = op.x.values.dtype == DType::kI8 ? DType::kI32 : DType::kF32;
   const int step = rows_per_pass(op);
   for (int first = 0; first < op.out.rows; first += step) {
     const Range rows{first, std::min(first + step, op.out.rows)};
@@ -130,7 +131,7 @@ void run_blas_then_scale(const Gemm& op, const Launcher& launcher) {
     part.out = op.out.slice_rows(rows);
     multiply({.x = {part.x.values},
               .w = {op.w.values},
-              .out = Matrix::dense(sums, DType::kF32, rows.size(), op.out.cols),
+              .out = Matrix::dense(sums, dtype, rows.size(), op.out.cols),
               .sm_budget = op.sm_budget},
              launcher.scratch().subspan(kSumsBytes), launcher);
     run_scale_sums(part, sums, launcher);

@@ -1,25 +1,24 @@
 #include "weft/kernels/core/check.h"
 #include "weft/kernels/cuda/gemm/kernels.h"
 #include "weft/kernels/cuda/gemm/panel/kernels.h"
+#include "weft/kernels/cuda/gemm/tiled/kernels.h"
+#include "weft/kernels/cuda/gemm/tiled/plan.h"
 #include "weft/kernels/cuda/ops.h"
 
 namespace weft::cuda {
 namespace {
 
-void run_best_tiling([[maybe_unused]] const Gemm& op, [[maybe_unused]] const Launcher& launcher) {
+void run_tiles([[maybe_unused]] const Gemm& op, [[maybe_unused]] std::optional<SigmoidGate> gate,
+               [[maybe_unused]] const Launcher& launcher) {
 #if WEFT_HAS_HOPPER_CODE
+  static_assert(tiled::kSplitSumsBytes <= Launcher::kScratchBytes);
   using enum DType;
-  const Tiling tiling = pick_tiling(op, launcher.limits().sm_count);
+  const tiled::Plan plan = tiled::plan_for(op, launcher.limits());
   const DType dtype = op.x.values.dtype;
-  if (op.x.zeros != nullptr) return run_tiled<kI8, kLargeTile, true>(op, tiling, launcher);
-  if (tiling.tile == kSmallTile) {
-    if (dtype == kI8) return run_tiled<kI8, kSmallTile>(op, tiling, launcher);
-    return run_tiled<kF8, kSmallTile>(op, tiling, launcher);
-  }
-  if (dtype == kI8) return run_tiled<kI8, kLargeTile>(op, tiling, launcher);
-  if (dtype == kF8) return run_tiled<kF8, kLargeTile>(op, tiling, launcher);
-  if (dtype == kF16) return run_tiled<kF16, kLargeTile>(op, tiling, launcher);
-  run_tiled<kBF16, kLargeTile>(op, tiling, launcher);
+  if (dtype == kI8) return tiled::run<kI8>(op, gate, plan, launcher);
+  if (dtype == kF8) return tiled::run<kF8>(op, gate, plan, launcher);
+  if (dtype == kF16) return tiled::run<kF16>(op, gate, plan, launcher);
+  tiled::run<kBF16>(op, gate, plan, launcher);
 #endif
 }
 
@@ -34,9 +33,7 @@ void run_panels(const Gemm& op, const Launcher& launcher) {
 #endif
 }
 
-}  // namespace
-
-void run(const Gemm& op, Launcher& launcher) {
+void check_for_cuda(const Gemm& op, const Launcher& launcher) {
   const Checker checker("gemm");
   checker.that(op.x.values.dtype != DType::kF32,
                "CUDA multiplies int8, FP8, bfloat16 or float16 only");
@@ -45,6 +42,12 @@ void run(const Gemm& op, Launcher& launcher) {
       "FP8 operands need compute capability 8.9; a PackedGemm takes FP8 weights on any GPU");
   checker.aligned("x", op.x.values);
   checker.aligned("w", op.w.values);
+}
+
+}  // namespace
+
+void run(const Gemm& op, Launcher& launcher) {
+  check_for_cuda(op, launcher);
   if (op.out.bytes() == 0) return;
 
   switch (pick_kernel(op, launcher.limits().is_hopper())) {
@@ -57,8 +60,26 @@ void run(const Gemm& op, Launcher& launcher) {
     case GemmKernel::kPanels:
       return run_panels(op, launcher);
     case GemmKernel::kTiled:
-      return run_best_tiling(op, launcher);
+      return run_tiles(op, std::nullopt, launcher);
   }
+}
+
+void run(const GatedGemm& op, Launcher& launcher) {
+  const Checker checker("gated gemm");
+  checker.that(op.product.out.dtype != DType::kF32, "CUDA computes in bfloat16 or float16 only");
+  for (const Matrix& half : {op.gate(), op.up()}) checker.aligned("half of the product", half);
+  checker.aligned("out", op.out.values);
+  if (op.out.values.bytes() == 0 || !fuses_gate(op, launcher.limits().is_hopper())) {
+    run(op.product, launcher);
+    return run(op.activation(), launcher);
+  }
+
+  check_for_cuda(op.product, launcher);
+  Gemm fused = op.product;
+  fused.out = op.out.quantized() ? op.gate() : op.out.values;
+  run_tiles(fused, gate_of(op.function), launcher);
+  // A row's scale spans all its columns, which no one block sees.
+  if (op.out.quantized()) run(Activate{.x = fused.out, .out = op.out}, launcher);
 }
 
 }  // namespace weft::cuda

@@ -1,5 +1,5 @@
-// The kernels behind Gemm and PackedGemm, but for those in panel/. Each takes checked, aligned
-// operands and an output that is not empty.
+// The kernels behind Gemm and PackedGemm, but for those in panel/ and tiled/. Each takes checked,
+// aligned operands and an output that is not empty.
 #pragma once
 
 #include "weft/kernels/core/packed_weights.h"
@@ -11,10 +11,6 @@ namespace weft::cuda {
 // Any Gemm with at most one scale for a row, K = 0 included, but it reads the weights again for
 // every 32 rows.
 void run_streaming(const Gemm& op, const Launcher& launcher);
-
-// An aligned 16-bit output. 16-bit operands and zero points have the large tile only.
-template <DType kOperands, Tile kTile, bool kZeroPoints = false>
-void run_tiled(const Gemm& op, const Tiling& tiling, const Launcher& launcher);
 
 // 16-bit operands, or FP8 ones with aligned scales.
 void run_blas(const Gemm& op, const Launcher& launcher);

@@ -1,0 +1,73 @@
+// The arguments of the tiled kernel, and how a block finds its work and its shared memory.
+#pragma once
+
+#include <cutlass/arch/barrier.h>
+
+#include "weft/kernels/core/activation.h"
+#include "weft/kernels/core/gemm.h"
+#include "weft/kernels/cuda/gemm/tiled/tile.h"
+#include "weft/kernels/cuda/tensor_map.h"
+
+namespace weft::cuda::tiled {
+
+struct Job {
+  CUtensorMap x;
+  CUtensorMap w;
+  CUtensorMap out;
+  Gemm op;
+  Plan plan;
+  // If so, `out` has half the columns of w, and a warp's 16 weight rows are 8 of the gate and 8 of
+  // the other half.
+  bool gated = false;
+  SigmoidGate gate{};
+  // Where the splits of a tile meet.
+  void* scratch = nullptr;
+  int* counters = nullptr;
+
+  __device__ int rank() const { return blockIdx.x % plan.cluster_size(); }
+  __device__ int first_piece() const { return blockIdx.x / plan.cluster_size(); }
+};
+
+// Where a step is in the ring.
+struct Cursor {
+  int index = 0;
+  int lap = 0;  // Modulo 2.
+
+  __device__ void advance(int stages) {
+    if (++index < stages) return;
+    index = 0;
+    lap ^= 1;
+  }
+};
+
+template <int kRows>
+class SharedMemory {
+ public:
+  using Barrier = cutlass::arch::ClusterTransactionBarrier;
+
+  __device__ SharedMemory(std::byte* memory, int stages)
+      : memory_(memory), outboxes_(memory + stages * kTile.stage_bytes()) {}
+
+  __device__ std::byte* w(int stage, int group) const {
+    return memory_ + stage * kTile.stage_bytes() + group * kGroupCols * kLineBytes;
+  }
+  __device__ std::byte* x(int stage) const { return w(stage, kGroups); }
+  __device__ std::byte* outbox(int group, int which) const {
+    return outboxes_ + (2 * group + which) * kTile.outbox_bytes();
+  }
+  __device__ float* scales(int group) const {
+    return reinterpret_cast<float*>(outbox(kGroups, 0)) + group * kRows;
+  }
+  __device__ Barrier& filled(int stage) const {
+    return reinterpret_cast<Barrier*>(scales(kGroups))[stage];
+  }
+  __device__ Barrier& emptied(int stage) const { return filled(kMaxStages + stage); }
+
+ private:
+  static constexpr Tile kTile{kRows};
+
+  std::byte* memory_;
+  std::byte* outboxes_;
+};
+
+}  // namespace weft::cuda::tiled

@@ -1,0 +1,89 @@
+// The product of many rows on Hopper. Blocks stay for many tiles; one thread of each loads, and two
+// warpgroups multiply and finish.
+#pragma once
+
+#include "weft/kernels/cuda/gemm/tiled/finisher.cuh"
+// After it, since it says which instructions CuTe has.
+#include <cute/arch/cluster_sm90.hpp>
+#include <cutlass/arch/reg_reconfig.h>
+
+#include "weft/kernels/cuda/gemm/tiled/kernels.h"
+#include "weft/kernels/cuda/gemm/tiled/loader.cuh"
+
+namespace weft::cuda::tiled {
+
+template <DType kOperands, int kRows>
+__global__ void __launch_bounds__(Tile{kRows}.threads(), 1)
+    tiled_gemm(const __grid_constant__ Job job) {
+  constexpr bool kMovesRegisters = Tile{kRows}.is_large();
+  constexpr int kLoaderRegisters = kOperands == DType::kF8 ? 24 : 40;
+  constexpr int kMultiplierRegisters = (504 - kLoaderRegisters) / kGroups;
+  extern __shared__ __align__(kSwizzleBytes) std::byte memory[];
+  const Plan& plan = job.plan;
+  const SharedMemory<kRows> shared(memory, plan.stages);
+  // The shuffle tells the compiler that all lanes agree.
+  const int warp = __shfl_sync(kAllLanes, warp_index(), 0);
+
+  if (threadIdx.x < plan.stages) {
+    shared.filled(threadIdx.x).init(1);
+    shared.emptied(threadIdx.x).init(plan.cluster_size() * kGroups * kGroupWarps);
+    cutlass::arch::fence_barrier_init();
+  }
+  __syncthreads();
+  if (plan.cluster_size() > 1) {
+    cute::cluster_arrive_relaxed();
+    cute::cluster_wait();
+  }
+
+  if (warp >= kGroups * kGroupWarps) {
+    if constexpr (kMovesRegisters) cutlass::arch::warpgroup_reg_dealloc<kLoaderRegisters>();
+    if (warp == kGroups * kGroupWarps && cute::elect_one_sync()) Loader<kRows>(job, shared).run();
+  } else {
+    if constexpr (kMovesRegisters) cutlass::arch::warpgroup_reg_alloc<kMultiplierRegisters>();
+    Multiplier<kOperands, kRows> multiplier(plan, shared, warp / kGroupWarps);
+    Finisher<kOperands, kRows> finisher(job, shared, warp / kGroupWarps);
+    await_previous_kernel();
+    for (int i = job.first_piece(); i < plan.pieces(); i += plan.clusters) {
+      const Piece piece = plan.piece(i, job.rank());
+      Sums<kOperands, kRows> sums;
+      finisher.prepare(piece);
+      multiplier.multiply(piece.steps.size(), sums);
+      finisher.finish(piece, sums);
+    }
+    finisher.drain();
+  }
+}
+
+template <DType kOperands, int kRows = kRowUnit>
+void launch_tiles(const Job& job, const Launcher& launcher) {
+  const Plan& plan = job.plan;
+  if constexpr (kRows < most_rows(kOperands)) {
+    if (plan.tile.rows > kRows) return launch_tiles<kOperands, kRows + kRowUnit>(job, launcher);
+  }
+  launch("multiplying many rows", tiled_gemm<kOperands, kRows>,
+         {.blocks = dim3(plan.clusters * plan.cluster_size()),
+          .threads = dim3(plan.tile.threads()),
+          .shared_bytes = plan.shared_bytes(),
+          .most_shared_bytes = launcher.limits().shared_bytes_per_block,
+          .cluster_size = plan.cluster_size()},
+         launcher, job);
+}
+
+template <DType kOperands>
+void run(const Gemm& op, std::optional<SigmoidGate> gate, const Plan& plan,
+         const Launcher& launcher) {
+  const Matrix& w = op.w.values;
+  launch_tiles<kOperands>(
+      {.x = map_lines(op.x.values, plan.tile.rows / (plan.sharing == Sharing::kRows ? 2 : 1)),
+       .w = gate ? map_halves_in_turn(w, kGroupCols) : map_lines(w, kGroupCols),
+       .out = map_lines(op.out, kRowUnit, gate ? kLineBytes / 2 : kLineBytes),
+       .op = op,
+       .plan = plan,
+       .gated = gate.has_value(),
+       .gate = gate.value_or(SigmoidGate{}),
+       .scratch = launcher.scratch().data(),
+       .counters = launcher.counters().data()},
+      launcher);
+}
+
+}  // namespace weft::cuda::tiled
