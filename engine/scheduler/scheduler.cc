@@ -10,6 +10,9 @@ namespace {
 
 using State = Sequence::State;
 
+// The typical answer follows about so many of the last ones.
+constexpr int kAnswersRemembered = 64;
+
 SchedulerOptions checked(const SchedulerOptions& options) {
   if (std::min({options.max_num_seqs, options.max_num_batched_tokens, options.kv_block_tokens}) <
       1) {
@@ -58,6 +61,8 @@ void Scheduler::add(Job job) {
   const int prompt_length = static_cast<int>(job.prompt.size());
   // A job that only reads its prompt samples one token too, and drops it.
   const int new_tokens = std::max(std::min(job.max_tokens, static_cast<int>(room)), 1);
+  const int sure_tokens =
+      job.stop_tokens.empty() ? new_tokens : std::min(job.min_tokens, new_tokens);
   OpenJob& open = jobs_[job.id];
   open.asked = std::move(job);
   if (open.asked.prompt_logprobs) {
@@ -69,7 +74,8 @@ void Scheduler::add(Job job) {
         waiting_.insert(waiting_.end(), {.job = &open,
                                          .choice = open.open_choices,
                                          .prompt_length = prompt_length,
-                                         .max_length = prompt_length + new_tokens}));
+                                         .max_length = prompt_length + new_tokens,
+                                         .min_length = prompt_length + sure_tokens}));
   }
 }
 
@@ -144,6 +150,7 @@ SchedulerStats Scheduler::stats() const {
 void Scheduler::continue_running(Batch& batch) {
   for (Sequence& sequence : running_) {  // Preemption takes only later ones off the list.
     if (batch.token_budget == 0) return;
+    forecast(sequence, batch);
     if (sequence.fully_scheduled()) continue;
     bool fits = reserve_blocks(sequence);
     batch.short_of_blocks |= !fits;
@@ -223,6 +230,10 @@ bool Scheduler::try_to_admit(Sequence& sequence, Batch& batch) {
   sequence.blocks_awaited = blocks_for(sequence.length()) -
                             static_cast<int>(std::ranges::count_if(start.shared, costs_nothing));
   if (sequence.blocks_awaited > room) return false;
+  const auto growth = growth_of(sequence, blocks_for(sequence.length()), std::ssize(start.shared));
+  const bool crowds =
+      sequence.blocks_awaited + batch.forecast.peak_with(growth) > blocks_.available();
+  if (crowds && !running_.empty()) return false;
 
   Admission admission = sequence.admission();
   const std::size_t listed = batch.listed_tokens + admission.listed_tokens();
@@ -269,7 +280,9 @@ void Scheduler::admit(Sequence& sequence, Start start, Admission admission, Batc
   const int shared = sequence.published_blocks = static_cast<int>(start.shared.size());
   for (const BlockId block : start.shared) blocks_.share(block);
   sequence.lease = {slots_.take(), std::move(start.shared), step.id};
+  sequence.shared_blocks = shared;
   reserve_blocks(sequence);
+  forecast(sequence, batch);
   admission.slot = *sequence.lease.slot;
   step.admissions.push_back(std::move(admission));
 
@@ -301,6 +314,20 @@ void Scheduler::admit(Sequence& sequence, Start start, Admission admission, Batc
   } else {
     add_span(sequence, batch);
   }
+}
+
+// max_tokens is only a bound, and often a vast one, so recent answers are the better guess.
+BlockForecast::Growth Scheduler::growth_of(const Sequence& sequence, int blocks, int shared) const {
+  const int length = std::clamp(sequence.prompt_length + static_cast<int>(typical_answer_),
+                                sequence.min_length, sequence.max_length);
+  // The last token is never cached.
+  return {.blocks = blocks_for(length - 1) - blocks, .freed = blocks - shared};
+}
+
+void Scheduler::forecast(const Sequence& sequence, Batch& batch) const {
+  if (waiting_.empty()) return;
+  batch.forecast.add(
+      growth_of(sequence, std::ssize(sequence.lease.blocks), sequence.shared_blocks));
 }
 
 // Covers the whole sequence, so that a prefill never runs out of blocks half-way.
@@ -416,6 +443,7 @@ void Scheduler::end(Sequence& sequence) {
   const bool was_next_in_queue = is_next_in_queue(&job);
   const bool ran = std::exchange(sequence.state, State::kEnded) == State::kRunning;
   if (ran) {
+    typical_answer_ += (std::ssize(sequence.output) - typical_answer_) / kAnswersRemembered;
     publish_full_blocks(sequence);
     end_lease(std::move(sequence.lease));
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "weft/engine/scheduler/block_pool.h"
+#include "weft/engine/scheduler/forecast.h"
 #include "weft/engine/scheduler/free_list.h"
 #include "weft/engine/scheduler/job.h"
 #include "weft/engine/scheduler/sequence.h"
@@ -56,6 +57,7 @@ class Scheduler {
     int token_budget = 0;
     std::size_t listed_tokens = 0;
     bool short_of_blocks = false;
+    BlockForecast forecast{};                       // Only if any sequence waits.
     std::optional<bool> a_sequence_is_finishing{};  // Looked up once, if at all.
   };
 
@@ -77,6 +79,8 @@ class Scheduler {
   Start start_from_prefix_cache(const Sequence& sequence) const;
   void admit(Sequence& sequence, Start start, Admission admission, Batch& batch);
 
+  BlockForecast::Growth growth_of(const Sequence& sequence, int blocks, int shared) const;
+  void forecast(const Sequence& sequence, Batch& batch) const;
   bool reserve_blocks(Sequence& sequence);
   bool make_room_for(const Sequence& sequence, Batch& batch);
   bool blocks_return_soon(Batch& batch) const;
@@ -110,7 +114,8 @@ class Scheduler {
   std::optional<Lease> fork_point_;
   std::deque<StepInFlight> in_flight_;
   StepId next_step_ = 1;
-  SchedulerStats counted_;  // The fields that do not follow from the above.
+  double typical_answer_ = 0;  // In tokens: a moving average.
+  SchedulerStats counted_;     // The fields that do not follow from the above.
 };
 
 }  // namespace weft

@@ -29,6 +29,7 @@ struct Sequence {
   State state = State::kWaiting;
   int prompt_length = 0;
   int max_length = 0;
+  int min_length = 0;             // No token stops it sooner.
   std::vector<TokenId> output{};  // What is confirmed of it.
   int unconfirmed = 0;            // Tokens that steps in flight will add.
   // Those in the lease's blocks or the host's, once the steps in flight have run.
@@ -41,6 +42,7 @@ struct Sequence {
 
   // While it runs.
   Lease lease{};
+  int shared_blocks = 0;     // How many of the lease's it found computed.
   int announced_blocks = 0;  // How many of the lease's the ranks have been told of.
   int published_blocks = 0;  // And how many are in the prefix cache.
 

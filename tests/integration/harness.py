@@ -20,6 +20,9 @@ TIMEOUT_S = 120
 
 FINISH_UNSPECIFIED, FINISH_STOP, FINISH_LENGTH = range(3)
 
+# An answer runs to its max_tokens, but the scheduler cannot know that, and admits too many.
+UNFORESEEN_LENGTH = {"ignore_eos": True, "stop_token_ids": [0], "logit_bias": {0: -100}}
+
 
 def wait_until(condition, what, timeout_s=TIMEOUT_S):
     """Polls until `condition()` is truthy, and returns that value."""

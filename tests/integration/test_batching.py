@@ -4,7 +4,7 @@ import grpc
 import pytest
 
 from agreement import assert_float32_agrees
-from harness import wait_until
+from harness import UNFORESEEN_LENGTH, wait_until
 
 ENDLESS_TOKENS = 16_384
 # Layers, keys and values, `llama`'s KV heads on either of 2 ranks, head size, float32, tokens.
@@ -39,7 +39,12 @@ def assert_mixed_traffic_answers_as_if_alone(server, count, max_tokens):
     def submit(i):
         prompt = list(range(i, 3 * i + 20))
         return server.submit(
-            prompt, max_tokens=max_tokens, ignore_eos=True, temperature=i % 2, seed=i, logprobs=1
+            prompt,
+            max_tokens=max_tokens,
+            temperature=i % 2,
+            seed=i,
+            logprobs=1,
+            **UNFORESEEN_LENGTH,
         )
 
     alone = [submit(i).result() for i in range(count)]

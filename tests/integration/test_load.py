@@ -13,11 +13,11 @@ import grpc
 import openai
 import pytest
 
-from harness import TIMEOUT_S, wait_until
+from harness import TIMEOUT_S, UNFORESEEN_LENGTH, wait_until
 from http_clients import Client, ask, start_completion
 
 ENDLESS_TOKENS = 16_384
-ENDLESS = {"max_tokens": ENDLESS_TOKENS - 4000, "ignore_eos": True}
+ENDLESS = UNFORESEEN_LENGTH | {"max_tokens": ENDLESS_TOKENS - 4000}
 # Far above the measured time, which docs/http.md gives, since test machines are often overloaded.
 HEALTH_BOUND_S = 2
 

@@ -11,7 +11,7 @@ from agreement import (
     assert_within_twice_bfloat16_error,
     distributions,
 )
-from harness import FINISH_LENGTH, FINISH_STOP
+from harness import FINISH_LENGTH, FINISH_STOP, UNFORESEEN_LENGTH
 
 BLOCK_TOKENS = 32
 POOL_BLOCKS = 32
@@ -24,9 +24,10 @@ def random_prompt(seed, length):
     return np.random.default_rng(seed).integers(300, size=length).tolist()
 
 
-# All three fit in the pool, until their answers make the first two take blocks of the third.
-CROWDING_PROMPTS = tuple(random_prompt(seed, 10 * BLOCK_TOKENS - 4) for seed in range(3))
-CROWDING_TOKENS = BLOCK_TOKENS + 8
+# All three fit in the pool, until their answers make the first two take blocks of the third. An
+# answer of the usual length here would need no further block.
+CROWDING_PROMPTS = tuple(random_prompt(seed, 9 * BLOCK_TOKENS + 1) for seed in range(3))
+CROWDING = UNFORESEEN_LENGTH | {"max_tokens": 2 * BLOCK_TOKENS + 4}
 
 
 @pytest.fixture(scope="module")
@@ -159,14 +160,15 @@ def test_each_request_gets_its_own_penalties_biases_and_min_tokens(engine, share
 
 def test_a_swapped_request_keeps_its_context_and_its_penalties(engine, shared_llama):
     swaps, vocab_size = engine.replica().swaps, shared_llama.vocab_size
-    settings = {"frequency_penalty": 2, "max_tokens": CROWDING_TOKENS, "ignore_eos": True}
+    settings = CROWDING | {"frequency_penalty": 2}
     choices = engine.generate(
         CROWDING_PROMPTS, cache_salt=new_salt(), logprobs=vocab_size, **settings
     ).choices
     assert engine.replica().swaps > swaps
     assert_scored_as_in_one_prefill(engine, shared_llama, CROWDING_PROMPTS, choices)
+    bias = np.array([CROWDING["logit_bias"].get(token, 0) for token in range(vocab_size)])
     for choice in choices:
-        assert_greedy_after(lambda counts: -2 * counts, choice, vocab_size)
+        assert_greedy_after(lambda counts: bias - 2 * counts, choice, vocab_size)
     assert engine.replica().swap_blocks_in_use == 0
 
 
@@ -193,7 +195,7 @@ def test_an_fp8_cache_goes_through_prefixes_forks_and_swaps(start, device, share
     forks = engine.generate(prompt, n=3, cache_salt=salt, **SAMPLED).choices
     cached = engine.generate(prompt, cache_salt=salt, **SAMPLED)
     assert cached.usage.cached_tokens == 2 * BLOCK_TOKENS
-    settings = SAMPLED | {"max_tokens": CROWDING_TOKENS}
+    settings = SAMPLED | CROWDING
     crowded = engine.generate(CROWDING_PROMPTS, cache_salt=salt, **settings).choices
     assert engine.replica().swaps > 0
     prompts, choices = [prompt] * 4 + list(CROWDING_PROMPTS), [*forks, *cached.choices, *crowded]
@@ -230,7 +232,7 @@ def test_answers_after_a_preemption_equal_those_without(start, plain, way):
         "swap without the cache": lambda: start("cpu", no_enable_prefix_caching=True),
         "recompute": lambda: plain,
     }[way]()
-    settings = SAMPLED | {"max_tokens": CROWDING_TOKENS, "repetition_penalty": 1.3}
+    settings = SAMPLED | CROWDING | {"repetition_penalty": 1.3}
     alone = [plain.generate(prompt, **settings) for prompt in CROWDING_PROMPTS]
     before = server.replica()
     together = server.generate(CROWDING_PROMPTS, cache_salt=new_salt(), **settings).choices

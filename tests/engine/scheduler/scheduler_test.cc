@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <functional>
+
 #include "weft/tests/engine/scheduler/rig.h"
 
 namespace weft::test {
@@ -144,10 +146,73 @@ TEST(Scheduler, SpreadsAdmissionsWithLongListsOverSteps) {
   rig.drain();
 }
 
+// The scheduler cannot know that its stop token never comes.
+Job of_unknown_length(Job job) {
+  job.stop_tokens = {kFakeVocab};
+  return job;
+}
+
+// The most that ran at once.
+int run_crowd(Rig& rig, int count, const std::function<Job(JobId)>& make, JobId first = 0) {
+  for (JobId id = first; id < first + count; ++id) rig.scheduler.add(make(id));
+  int most = 0;
+  while (rig.advance()) most = std::max(most, rig.scheduler.stats().running);
+  rig.drain();
+  return most;
+}
+
+constexpr SchedulerOptions kManySlots{.max_model_len = 64,
+                                      .max_num_seqs = 64,
+                                      .max_num_batched_tokens = 1024,
+                                      .kv_blocks = 64,
+                                      .kv_block_tokens = 4};
+
+TEST(Admission, LeavesRoomForAnswersOfKnownLength) {
+  const auto unstoppable = [](JobId id) { return job(id, 4, 29); };
+  const auto held_open = [&](JobId id) {
+    Job made = of_unknown_length(unstoppable(id));
+    made.min_tokens = made.max_tokens;
+    return made;
+  };
+  for (const auto& make : std::vector<std::function<Job(JobId)>>{unstoppable, held_open}) {
+    Rig rig(kManySlots);
+    // Each ends with 8 blocks.
+    EXPECT_EQ(run_crowd(rig, 24, make), 8);
+    EXPECT_EQ(rig.scheduler.stats().preemptions, 0);
+  }
+}
+
+TEST(Admission, CountsOnTheBlocksOfThoseThatEndSooner) {
+  Rig rig(kManySlots);
+  // The first has 15 blocks and ends soon. The other 8 need all 64 in the end.
+  EXPECT_EQ(run_crowd(rig, 9, [](JobId id) { return id == 0 ? job(id, 56, 4) : job(id, 4, 29); }),
+            9);
+  EXPECT_EQ(rig.scheduler.stats().preemptions, 0);
+}
+
+TEST(Admission, LearnsHowLongAnswersAreAndIgnoresAVastMaxTokens) {
+  Rig rig(kManySlots);
+  const auto long_one = [](JobId id) { return of_unknown_length(job(id, 4, 29)); };
+  run_crowd(rig, 100, long_one);
+  const std::int64_t unprepared = rig.scheduler.stats().preemptions;
+  run_crowd(rig, 200, long_one, 100);
+  const std::int64_t learned = rig.scheduler.stats().preemptions;
+  run_crowd(rig, 100, long_one, 300);
+  EXPECT_GT(unprepared, 30);
+  EXPECT_LT(rig.scheduler.stats().preemptions - learned, 3);
+
+  const auto short_one = [](JobId id) {
+    Job made = job(id, 4, 60);
+    made.stop_tokens = {expected_answer(made)[2]};
+    return made;
+  };
+  EXPECT_GT(run_crowd(rig, 300, short_one, 400), 16);
+}
+
 // Two jobs that each need the whole pool in the end. Returns the tokens computed twice.
 int run_two_long_jobs(Rig& rig) {
-  rig.scheduler.add(job(1, 4, 28));
-  rig.scheduler.add(job(2, 4, 28));
+  rig.scheduler.add(of_unknown_length(job(1, 4, 28)));
+  rig.scheduler.add(of_unknown_length(job(2, 4, 28)));
   while (!rig.answer(1).finish && rig.advance()) EXPECT_FALSE(rig.answer(2).finish);
   rig.drain();
   EXPECT_EQ(rig.scheduler.stats().preemptions, 1);

@@ -1,0 +1,51 @@
+// How many more KV blocks the running sequences will need, until they are expected to end.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+namespace weft {
+
+// Time is counted in the steps that fill one block, so each sequence takes a block in each period.
+class BlockForecast {
+ public:
+  // 4,096 tokens in blocks of 32. Looking further would let a few requests with a vast max_tokens
+  // keep all others out.
+  static constexpr int kHorizon = 128;
+
+  struct Growth {
+    int blocks = 0;  // That it will still take.
+    int freed = 0;   // Those that it has now and does not share.
+  };
+
+  void add(Growth growth) {
+    const int period = std::clamp(growth.blocks, 0, kHorizon);
+    ++ending_[period].sequences;
+    ending_[period].freed += growth.freed;
+  }
+
+  // The most blocks beyond today's that are ever in use, with one more sequence.
+  int peak_with(Growth growth) const {
+    BlockForecast with = *this;
+    with.add(growth);
+    int growing = 0;
+    for (const Ending& ending : with.ending_) growing += ending.sequences;
+    int peak = 0;
+    for (int period = 0, freed = 0; const Ending& ending : with.ending_) {
+      peak = std::max(peak, growing * period++ - freed);
+      growing -= ending.sequences;
+      freed += ending.freed;
+    }
+    return peak;
+  }
+
+ private:
+  struct Ending {
+    int sequences = 0;
+    int freed = 0;
+  };
+
+  std::array<Ending, kHorizon + 1> ending_{};  // By their last period.
+};
+
+}  // namespace weft
