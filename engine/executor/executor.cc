@@ -48,7 +48,8 @@ Model load_shard(const ExecutorOptions& options, const ModelSpec& spec, Device& 
   return load_model(spec, *source, device,
                     {.rank = {group.rank(), group.size()},
                      .dtype = dtype,
-                     .quantize = kCodings[static_cast<int>(options.quantization)]});
+                     .quantize = kCodings[static_cast<int>(options.quantization)],
+                     .fp8_cache = options.kv_cache_dtype == KvCacheDType::kFp8});
 }
 
 Model adapted(Model model, const Executor::Adapt& adapt) {

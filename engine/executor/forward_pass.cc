@@ -1,6 +1,7 @@
 #include "weft/engine/executor/forward_pass.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 
 namespace weft {
@@ -16,9 +17,10 @@ std::size_t mailbox_bytes(const StepLimits& limits) {
          Mailbox::bytes_for<BlockId>(limits.slots * blocks_per_slot);
 }
 
-// 1, 2, 4, 8, then steps of 8 rows or an eighth: few graphs, and little work spent on padding.
+// 1, 2, 4, 8, then steps of 8 rows or at most an eighth: few graphs, and little work spent on
+// padding. Steps are powers of two, so that padding does not cross the edge of a GEMM's tile.
 int next_graph_rows(int rows) {
-  return rows < 8 ? 2 * rows : rows + round_up(rows / 8, 8);
+  return rows < 8 ? 2 * rows : rows + std::max<int>(std::bit_floor<unsigned>(rows) / 8, 8);
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ KvPool::KvPool(Device& device, const KvShape& shape, std::span<const KvScales> s
       memory_(device.allocate(shape.block_bytes() * blocks)) {
   for (int layer = 0; layer < shape.layers; ++layer) {
     std::byte* keys = memory_.get() + 2 * layer * array_bytes_;
-    const KvScales used = shape.dtype == DType::kF8 ? scales[layer] : KvScales{};
+    const KvScales& used = scales[layer];
     layers_.push_back({keys, keys + array_bytes_, shape.dtype, blocks, used.keys, used.values});
   }
 }

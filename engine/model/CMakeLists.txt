@@ -9,6 +9,7 @@ weft_library(model
     quantized_upload.cc
     spec.cc
     stages.cc
+    stored_names.cc
     uploader.cc
   PUBLIC weft::stage weft::step weft::weights
-  PRIVATE fmt::fmt)
+  PRIVATE weft::kernels_cpu fmt::fmt)

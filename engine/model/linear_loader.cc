@@ -111,7 +111,8 @@ LinearLoader::Part LinearLoader::plan(const Projection& projection,
                                       std::shared_ptr<const StoredLayer> stored) {
   const std::optional<RowFormat> dense =
       stored ? plan_codes(projection, *stored) : plan_floats(projection);
-  return {projection, std::move(stored), dense};
+  Grouping grouping = stored && !dense ? group_inputs(*stored, projection.inputs) : Grouping{};
+  return {projection, std::move(stored), dense, std::move(grouping)};
 }
 
 std::optional<RowFormat> LinearLoader::plan_floats(const Projection& projection) {
@@ -162,9 +163,8 @@ bool LinearLoader::can_follow(const Part& before, const Part& part) {
   if (part.dense) return true;
   if (before.projection.outputs.padded % kPanelRows != 0) return false;
   if (!part.stored) return true;
-  const Share& inputs = part.projection.inputs;
   return coding_of(*before.stored) == coding_of(*part.stored) &&
-         group_inputs(*before.stored, inputs).same_layout(group_inputs(*part.stored, inputs));
+         before.grouping.same_layout(part.grouping);
 }
 
 Linear LinearLoader::load(std::span<const Part> parts) {
@@ -179,7 +179,8 @@ Linear LinearLoader::load(std::span<const Part> parts) {
 
   std::vector<StoredShard> shards;
   for (const Part& part : parts) {
-    shards.push_back({part.stored.get(), part.projection.outputs, part.projection.inputs});
+    shards.push_back(
+        {part.stored.get(), part.projection.outputs, part.projection.inputs, part.grouping});
   }
   if (!first.dense) return Linear(upload_packed(upload_, shards, options_.dtype));
   const Rows weights = upload_bytes(upload_, shards);

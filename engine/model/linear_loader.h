@@ -47,6 +47,7 @@ class LinearLoader {
     Projection projection;
     std::shared_ptr<const StoredLayer> stored;  // Null for floats.
     std::optional<RowFormat> dense{};           // What a Gemm reads; empty for packed weights.
+    Grouping grouping{};                        // Of stored codes that are to be packed.
   };
 
   std::shared_ptr<const StoredLayer> read(const Projection& projection) const;

@@ -7,6 +7,7 @@
 
 #include "weft/engine/model/linear_loader.h"
 #include "weft/engine/model/stages.h"
+#include "weft/engine/model/stored_names.h"
 #include "weft/engine/stage/mlp_stage.h"
 #include "weft/engine/weights/kv_scales.h"
 
@@ -39,12 +40,8 @@ class ModelLoader {
         linears_(spec.format, source, upload_,
                  {options.dtype, options.quantize, device.info().multiplies_fp8}),
         heads_(share_heads(spec.query_heads, spec.kv_heads, spec.head_size, options.rank)),
-        columns_(share_columns(spec.mlp_width, options.rank)) {
-    if (!source.has(names_.final_norm + ".weight") ||
-        source.has(names_.prefix + names_.final_norm + ".weight")) {
-      prefix_ = names_.prefix;
-    }
-  }
+        columns_(share_columns(spec.mlp_width, options.rank)),
+        prefix_(stored_prefix(names_, source)) {}
 
   Model load() && {
     model_.pipeline = {.dtype = options_.dtype, .width = spec_.width};
@@ -124,7 +121,8 @@ class ModelLoader {
     add(std::make_unique<AttentionStage>(parts), seam_after(out));
 
     const StoredKvScales scales =
-        read_kv_scales(source_, parent_of(out.module.name), spec_.kv_heads);
+        options_.fp8_cache ? read_kv_scales(source_, parent_of(out.module.name), spec_.kv_heads)
+                           : StoredKvScales{};
     model_.kv_scales.push_back({own_kv_heads(scales.keys), own_kv_heads(scales.values)});
   }
 
@@ -178,11 +176,7 @@ class ModelLoader {
   // Projections of one input, from their own modules or from the one that holds them all.
   std::vector<Projection> column_shares(const std::string& scope, const std::string& fused,
                                         bool bias, const std::vector<Columns>& parts) const {
-    const auto is_stored = [&](const std::string& name) {
-      return !name.empty() && !source_.tensors_of(scope + name).empty();
-    };
-    const std::string& first = parts.front().name;
-    const bool apart = !first.empty() && (is_stored(first) || !is_stored(fused));
+    const bool apart = !stores_fused(source_, scope, parts.front().name, fused);
     int total = 0;
     for (const Columns& part : parts) total += part.outputs;
     std::vector<Projection> projections;

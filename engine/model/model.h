@@ -35,6 +35,7 @@ struct LoadOptions {
   // Quantizes the layers of a checkpoint of floats: to int8 (kUint8), FP8 or int4. The embedding
   // and head stay floats.
   std::optional<Coding> quantize{};
+  bool fp8_cache = false;  // No other cache has scales.
 };
 
 Model load_model(const ModelSpec& spec, TensorSource& source, Device& device,

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -45,7 +46,7 @@ Block stored_block(const StoredCodes& codes, Range outputs, Range inputs) {
 }
 
 // Into the top left of `to`, whose rest is zeroed.
-void copy_codes(const StoredLayer& layer, Block block, const Matrix& to) {
+void copy_codes(Uploader& upload, const StoredLayer& layer, Block block, const Matrix& to) {
   const Matrix& all = layer.codes.data;
   const auto clipped = [](Range range, int end) {
     return Range{std::min(range.begin, end), std::min(range.end, end)};
@@ -53,10 +54,17 @@ void copy_codes(const StoredLayer& layer, Block block, const Matrix& to) {
   const Matrix from =
       all.slice_rows(clipped(block.rows, all.rows)).slice_cols(clipped(block.cols, all.cols));
   if (from.bytes() < to.bytes()) std::memset(to.data, 0, to.bytes());
-  for (int r = 0; r < from.rows; ++r) std::memcpy(to.row(r), from.row(r), from.row_bytes());
-
-  const auto holds = [&](int byte) { return std::memchr(to.data, byte, to.bytes()) != nullptr; };
-  if (to.dtype == DType::kF8 && (holds(0x7F) || holds(0xFF))) {
+  std::atomic<bool> holds_nan = false;
+  upload.fill_rows(from, [&](Range rows) {
+    for (int r = rows.begin; r < rows.end; ++r) {
+      std::memcpy(to.row(r), from.row(r), from.row_bytes());
+      const auto holds = [&](int byte) {
+        return std::memchr(to.row(r), byte, from.row_bytes()) != nullptr;
+      };
+      if (to.dtype == DType::kF8 && (holds(0x7F) || holds(0xFF))) holds_nan = true;
+    }
+  });
+  if (holds_nan) {
     throw std::runtime_error(fmt::format(
         "the tensor {} holds NaN\n  download or quantize the model again", layer.codes_tensor));
   }
@@ -113,7 +121,7 @@ PackedWeights allocate(Uploader& upload, PackedWeights w, bool zeros,
 void repack(Uploader& upload, const StoredShard& shard, const PackedWeights& to) {
   const StoredLayer& layer = *shard.layer;
   if (to.dtype == DType::kF16) check_fits_float16(layer);
-  std::vector<int> sources = group_inputs(layer, shard.inputs).sources;
+  std::vector<int> sources = shard.grouping.sources;
   if (to.coding == Coding::kTable4) {
     sources.resize(kTableEntries);
     std::iota(sources.begin(), sources.end(), 0);
@@ -150,7 +158,7 @@ void repack(Uploader& upload, const StoredShard& shard, const PackedWeights& to)
     upload.send(upload.landing(), place(upload.landing()) - upload.landing(),
                 [&](std::byte* staged) {
                   place(staged);
-                  copy_codes(layer, block, op.codes.data);
+                  copy_codes(upload, layer, block, op.codes.data);
                   // Rows of padding get the scale 0, whatever codes lie there.
                   fill(layer.scales, op.scales);
                   if (op.zeros.present()) fill(zeros, op.zeros);
@@ -187,7 +195,7 @@ Rows upload_bytes(Uploader& upload, std::span<const StoredShard> shards) {
       const Rows to = whole.slice({first + band.begin, first + band.end});
       const Range content = shard.outputs.content_of(band);
       upload.send(to.values.data, to.values.bytes(), [&](std::byte* staged) {
-        copy_codes(layer, {content, inputs.range},
+        copy_codes(upload, layer, {content, inputs.range},
                    Matrix::dense(staged, format.dtype, band.size(), inputs.padded));
       });
       std::vector<float> scales(band.size() * sources.size());
@@ -221,7 +229,6 @@ Coding coding_of(const StoredLayer& layer) {
 
 PackedWeights upload_packed(Uploader& upload, std::span<const StoredShard> shards, DType dtype) {
   const StoredShard& model = shards.front();
-  const Grouping grouping = group_inputs(*model.layer, model.inputs);
   const bool zeros = std::ranges::any_of(shards, [](const StoredShard& shard) {
     return shard.layer->zeros.present() || shard.layer->codes.bits < 4;
   });
@@ -230,8 +237,8 @@ PackedWeights upload_packed(Uploader& upload, std::span<const StoredShard> shard
                                         .dtype = dtype,
                                         .outputs = padded_outputs(shards),
                                         .inputs = model.inputs.padded,
-                                        .group = grouping.group},
-                                       zeros, grouping.order);
+                                        .group = model.grouping.group},
+                                       zeros, model.grouping.order);
   for (int first = 0; const StoredShard& shard : shards) {
     repack(upload, shard, whole.slice({first, first + shard.outputs.padded}));
     first += shard.outputs.padded;

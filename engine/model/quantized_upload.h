@@ -12,6 +12,7 @@ struct StoredShard {
   const StoredLayer* layer = nullptr;
   Share outputs;
   Share inputs;
+  const Grouping& grouping;  // Of those inputs, for packed weights.
 };
 
 // Each puts shards of equal inputs one below the other. For packed weights, all but the last are

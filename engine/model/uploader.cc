@@ -3,18 +3,31 @@
 #include <algorithm>
 #include <cstring>
 #include <stdexcept>
+#include <thread>
+
+#include "weft/kernels/cpu/thread_pool.h"
 
 namespace weft {
+namespace {
+
+constexpr unsigned kMaxReaders = 8;
+constexpr std::size_t kTaskBytes = 512 << 10;
+
+}  // namespace
 
 Uploader::Uploader(Device& device, TensorSource& source, DType dtype, std::vector<Arena>& memory)
     : device_(device),
       source_(source),
       dtype_(dtype),
       memory_(memory),
+      readers_(std::make_unique<cpu::ThreadPool>(
+          std::clamp(std::thread::hardware_concurrency(), 1U, kMaxReaders))),
       landing_(device.allocate(kStagingBytes)),
       stream_(device.make_stream(StreamRole::kCompute)) {
   for (Staging& each : staging_) each = {device.allocate_host(kStagingBytes), device.make_event()};
 }
+
+Uploader::~Uploader() = default;
 
 Rows Uploader::matrix(std::span<const Slice> slices, DType format) {
   int rows = 0;
@@ -74,6 +87,12 @@ void Uploader::for_each_band(const Slice& slice,
   for (const Range band : bands(slice)) use(band, send(landing(), slice, band));
 }
 
+void Uploader::fill_rows(const Matrix& to, const std::function<void(Range)>& fill) {
+  const auto tasks = static_cast<int>(to.bytes() / kTaskBytes + 1);
+  readers_->for_each(
+      tasks, [&](int task) { fill({to.rows * task / tasks, to.rows * (task + 1) / tasks}); });
+}
+
 void Uploader::send(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill) {
   if (bytes > kStagingBytes) throw std::logic_error("a band does not fit the staging buffer");
   std::byte* staged = next_staging();
@@ -116,7 +135,11 @@ Matrix Uploader::read(const Slice& slice, Range band, std::byte* memory) {
   const Matrix content =
       staged.slice_rows({0, rows.size()}).slice_cols({0, slice.cols.range.size()});
   if (content.bytes() < staged.bytes()) std::memset(staged.data, 0, staged.bytes());
-  source_.read(slice.tensor, rows, slice.cols.range, content);
+  const TensorView tensor = source_.open(slice.tensor);
+  fill_rows(content, [&](Range part) {
+    tensor.read({rows.begin + part.begin, rows.begin + part.end}, slice.cols.range,
+                content.slice_rows(part));
+  });
   return staged;
 }
 

@@ -13,6 +13,10 @@
 
 namespace weft {
 
+namespace cpu {
+class ThreadPool;
+}
+
 struct Slice {
   TensorSpec tensor;
   Share rows{{0, tensor.rows}};
@@ -28,6 +32,7 @@ class Uploader {
 
   // What it uploads lives in `memory`.
   Uploader(Device& device, TensorSource& source, DType dtype, std::vector<Arena>& memory);
+  ~Uploader();
 
   // Slices of equal width, one below the other, as `dtype` or in 8 bits with a scale per row.
   Rows matrix(std::span<const Slice> slices, DType format);
@@ -44,12 +49,15 @@ class Uploader {
   Stream& stream() { return *stream_; }
   Arena& allocate(std::size_t bytes) { return memory_.emplace_back(device_, bytes); }
   // Throws unless the tensor has its shape. Call it before that shape sizes an allocation.
-  void check(const TensorSpec& tensor) { source_.read(tensor, {}, {}, {}); }
+  void check(const TensorSpec& tensor) { source_.open(tensor); }
   // Cuts `rows` into bands that fit a buffer even with `spare_rows` more, and start on panels.
   static std::vector<Range> bands(const std::string& name, int rows, std::size_t row_bytes,
                                   int spare_rows = 0);
   // Hands over each band of the slice's padded rows, as `dtype` in landing().
   void for_each_band(const Slice& slice, const std::function<void(Range, const Matrix&)>& use);
+  // Deals the rows of `to` out to threads, since one alone fills a buffer at a fraction of the
+  // speed of the link. `fill` must not throw.
+  void fill_rows(const Matrix& to, const std::function<void(Range)>& fill);
   // Copies at most kStagingBytes, which `fill` writes, to the device.
   void send(void* to, std::size_t bytes, const std::function<void(std::byte*)>& fill);
   // Copies any amount, which need not outlive the call.
@@ -76,6 +84,7 @@ class Uploader {
   TensorSource& source_;
   DType dtype_;
   std::vector<Arena>& memory_;
+  std::unique_ptr<cpu::ThreadPool> readers_;
   std::array<Staging, 2> staging_;
   Buffer landing_;
   std::optional<Arena> scratch_;

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "weft/engine/model/stored_names.h"
+
 namespace weft::quantize {
 namespace {
 
@@ -18,7 +20,7 @@ struct Projection {
 class Lister {
  public:
   Lister(const ModelSpec& spec, const TensorSource& source)
-      : spec_(spec), names_(spec.names), source_(source) {}
+      : spec_(spec), names_(spec.names), source_(source), prefix_(stored_prefix(names_, source)) {}
 
   Inventory list() && {
     const TensorSpec head{names_.head + ".weight", spec_.vocab_size, spec_.width};
@@ -74,10 +76,7 @@ class Lister {
   // The source may hold all the projections in one module, `fused`.
   void add_gemm(int reads, const std::vector<Projection>& projections, bool bias,
                 const std::string& fused = {}) {
-    const auto holds = [&](const std::string& role) {
-      return source_.has(source_name(scope_ + role + ".weight"));
-    };
-    const bool is_fused = holds(fused) && !holds(projections.front().role);
+    const bool is_fused = stores_fused(source_, prefix_ + scope_, projections.front().role, fused);
     int all_outputs = 0;
     for (const Projection& projection : projections) all_outputs += projection.outputs;
 
@@ -86,7 +85,7 @@ class Lister {
         Part& part = add({scope_ + projection.role + suffix, projection.outputs, cols, kind});
         part.writes = projection.writes;
         if (is_fused) {
-          part.source = {source_name(scope_ + fused + suffix), all_outputs, cols, kind};
+          part.source = {prefix_ + scope_ + fused + suffix, all_outputs, cols, kind};
           part.first_row = first_row;
         }
         return part;
@@ -103,18 +102,14 @@ class Lister {
   Part& add(const TensorSpec& tensor) {
     Part part{tensor, tensor};
     part.tensor.name = names_.prefix + tensor.name;
-    part.source.name = source_name(tensor.name);
+    part.source.name = prefix_ + tensor.name;
     return inventory_.parts.emplace_back(std::move(part));
-  }
-
-  // A source may leave the prefix out.
-  std::string source_name(const std::string& name) const {
-    return source_.has(name) && !source_.has(names_.prefix + name) ? name : names_.prefix + name;
   }
 
   const ModelSpec& spec_;
   const ModuleNames& names_;
   const TensorSource& source_;
+  std::string prefix_;  // The source's.
   Inventory inventory_;
   std::string scope_;
 };

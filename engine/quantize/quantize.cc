@@ -54,7 +54,7 @@ class Quantizer {
         pool_(job.threads) {
     for (const Part& part : inventory_.parts) {
       // Reads nothing, but fails for a tensor that is missing or has another shape.
-      source_->read(part.source, {}, {}, {});
+      source_->open(part.source);
       bundles_.push_back(bundle_for(part));
       elements_ += part.elements();
     }
@@ -153,7 +153,7 @@ class Quantizer {
         Matrix band = Matrix::dense(nullptr, dtype_, rows, tensor.cols);
         memory.resize(std::max(memory.size(), band.bytes()));
         band.data = memory.data();
-        source_->read(part.source, {begin, begin + rows}, {0, tensor.cols}, band);
+        source_->open(part.source).read({begin, begin + rows}, {0, tensor.cols}, band);
         visit(index, first, band);
         done += static_cast<double>(band.rows) * band.cols;
         job_.progress(phase, done / elements_);
@@ -199,8 +199,8 @@ class Quantizer {
 
   std::vector<float> read_vector(const TensorSpec& tensor) {
     std::vector<float> values(tensor.rows);
-    source_->read(tensor, {0, tensor.rows}, {0, 1},
-                  Matrix::dense(values.data(), DType::kF32, tensor.rows, 1));
+    source_->open(tensor).read({0, tensor.rows}, {0, 1},
+                               Matrix::dense(values.data(), DType::kF32, tensor.rows, 1));
     round_to(dtype_, values);
     return values;
   }

@@ -40,9 +40,8 @@ void transpose_block(const Matrix& from, const Matrix& to) {
 
 }  // namespace
 
-void TensorSource::read(const TensorSpec& tensor, Range rows, Range cols, const Matrix& to) {
-  const Matrix stored = view(tensor);
-  if (tensor.kind == TensorSpec::Kind::kTransposed) {
+void TensorView::read(Range rows, Range cols, const Matrix& to) const {
+  if (transposed) {
     transpose_block(stored.slice_rows(cols).slice_cols(rows), to);
   } else {
     copy_block(stored.slice_rows(rows).slice_cols(cols), to);

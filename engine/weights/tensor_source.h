@@ -36,6 +36,15 @@ struct StoredTensor {
   std::string_view data;
 };
 
+// Read-only, and valid until its source is next used. Threads may share it.
+struct TensorView {
+  Matrix stored;  // Possibly unaligned. A vector is one column.
+  bool transposed = false;
+
+  // Copies a block to host memory, converting it to the dtype of `to`. Reads nothing outside it.
+  void read(Range rows, Range cols, const Matrix& to) const;
+};
+
 class TensorSource {
  public:
   virtual ~TensorSource() = default;
@@ -46,13 +55,12 @@ class TensorSource {
   // The stored tensors "MODULE.NAME", by NAME.
   virtual std::map<std::string, StoredTensor> tensors_of(const std::string& module) const = 0;
 
-  // Copies a block of the tensor to host memory, converting it to the dtype of `to`. Reads nothing
-  // outside the block. Throws, naming the tensor, if it is missing or has another shape.
-  void read(const TensorSpec& tensor, Range rows, Range cols, const Matrix& to);
+  // Throws, naming the tensor, if it is missing or has another shape.
+  TensorView open(const TensorSpec& tensor) {
+    return {view(tensor), tensor.kind == TensorSpec::Kind::kTransposed};
+  }
 
  private:
-  // The tensor as it is stored, a vector as one column. Read-only, possibly unaligned, and valid
-  // until the next call.
   virtual Matrix view(const TensorSpec& tensor) = 0;
 };
 

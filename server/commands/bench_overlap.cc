@@ -132,7 +132,7 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
   const std::optional<ModelledLink> modelled = link_for(options, machine);
   ServeOptions server = options.server;
   server.max_num_batched_tokens = std::ranges::max(options.tokens);
-  if (options.decode) server.executor.max_num_seqs = *server.max_num_batched_tokens;
+  if (options.decode) server.max_num_seqs = server.max_num_batched_tokens;
   if (options.decode) server.executor.graphs = true;
   if (modelled && server.executor.overlap.reduce == Reduce::kPeer) {
     throw std::invalid_argument("the modelled link has no peer memory\n  try --reduce auto");

@@ -91,8 +91,8 @@ void add_quantization_flags(const Flags& add, ServeOptions& options) {
 void add_capacity_flags(const Flags& add, ServeOptions& options) {
   add.tokens("--max-model-len", options.max_model_len, 2, kUnbounded,
              "Tokens of a prompt and its answer [default: the model's, if that fits]");
-  add.integer("--max-num-seqs", options.executor.max_num_seqs, 1, kMaxSeqs,
-              "Requests that run at once");
+  add.integer("--max-num-seqs", options.max_num_seqs, 1, kMaxSeqs,
+              "Requests that run at once [default: 1024 on GPUs of 80 GB or more, else 256]");
   add.tokens("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMaxStepTokens,
              "Tokens of one step [default: 8192 on CUDA, 512 on the CPU]");
   add.integer("--max-logprobs", options.executor.max_logprobs, 0, kMaxTopLogprobs,

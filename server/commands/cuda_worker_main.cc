@@ -24,7 +24,9 @@ int main(int argc, char** argv) try {
     return EXIT_SUCCESS;
   }
   if (words.size() == 1 && words[0] == "count") {
-    std::cout << weft::cuda_device_count() << '\n';
+    const int count = weft::cuda_device_count();
+    std::cout << count << '\n';
+    for (int gpu = 0; gpu < count; ++gpu) std::cout << weft::cuda_device_bytes(gpu) << '\n';
     return EXIT_SUCCESS;
   }
   if ((words.size() == 4 || words.size() == 5) && words[0] == "join") {

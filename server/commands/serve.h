@@ -23,8 +23,9 @@ struct ServeOptions {
   std::optional<int> http_port = 8000;  // On api.host. 0 picks a free one; empty is no HTTP.
   FrontendOptions frontend{};
   PlacementOptions placement{};
-  // Its folder and the two limits below are filled in at start-up.
-  ExecutorOptions executor{.max_num_seqs = 256};
+  // Its folder and the three limits below are filled in at start-up.
+  ExecutorOptions executor{};
+  std::optional<int> max_num_seqs{};
   std::optional<int> max_model_len{};
   std::optional<int> max_num_batched_tokens{};
   KvBudget kv_budget{};

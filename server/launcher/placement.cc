@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <sstream>
 #include <stdexcept>
 #include <thread>
 
@@ -60,7 +61,12 @@ Machine inspect_machine(DeviceChoice device) {
     return machine;
   }
   try {
-    machine.gpus = std::stoi(output_of({cuda_worker_path(), {"count"}}));
+    const std::string output = output_of({cuda_worker_path(), {"count"}});
+    std::size_t end = 0;
+    machine.gpus = std::stoi(output, &end);
+    machine.gpu_bytes.resize(machine.gpus);
+    std::istringstream sizes(output.substr(end));
+    for (std::size_t& bytes : machine.gpu_bytes) sizes >> bytes;
     machine.why_no_gpus = "there is no NVIDIA driver or no visible GPU";
   } catch (const std::exception& error) {
     machine.why_no_gpus = error.what();

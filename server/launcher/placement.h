@@ -31,6 +31,7 @@ struct Placement {
 struct Machine {
   int cores = 1;
   int gpus = 0;
+  std::vector<std::size_t> gpu_bytes{};  // The memory of each.
   std::string why_no_gpus{};
 };
 

@@ -56,8 +56,10 @@ TEST_F(CopyBlocksTest, ABlockComesBackFromTheHostUnchanged) {
   constexpr int kPageBytes = 8208;
   Bytes expected = random_pool(kPageBytes);
   std::byte* pool = upload(expected);
-  const Buffer host = device().allocate_host(kPages * kPageBytes);
-  const BlockPages swapped{host.get(), kPageBytes};
+  // As large as a swap space, which is pinned in another way than a small buffer.
+  constexpr std::size_t kHostBytes = 256 << 20;
+  const Buffer host = device().allocate_host(kHostBytes);
+  const BlockPages swapped{host.get() + kHostBytes - kPages * kPageBytes, kPageBytes};
 
   copy({{in_pool(pool, 4, kPageBytes), swapped}}, kPageBytes);
   stream().synchronize();

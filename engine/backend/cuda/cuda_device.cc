@@ -10,6 +10,7 @@
 #include "weft/engine/backend/cuda/cuda_stream.h"
 #include "weft/engine/backend/cuda/modelled_group.h"
 #include "weft/engine/backend/cuda/nccl_group.h"
+#include "weft/engine/backend/cuda/pinned_memory.h"
 
 namespace weft::cuda {
 namespace {
@@ -78,11 +79,7 @@ class CudaDevice final : public Device {
             }};
   }
 
-  Buffer allocate_host(std::size_t bytes) override {
-    void* memory = nullptr;
-    ensure(cudaMallocHost(&memory, bytes), "allocating pinned host memory");
-    return {static_cast<std::byte*>(memory), cudaFreeHost};
-  }
+  Buffer allocate_host(std::size_t bytes) override { return allocate_pinned(bytes); }
 
   std::unique_ptr<Stream> make_stream(StreamRole role) override {
     return std::make_unique<CudaStream>(role, limits_);
@@ -125,6 +122,11 @@ class CudaDevice final : public Device {
 int weft::cuda_device_count() {
   int count = 0;
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+std::size_t weft::cuda_device_bytes(int index) {
+  cudaDeviceProp gpu{};
+  return cudaGetDeviceProperties(&gpu, index) == cudaSuccess ? gpu.totalGlobalMem : 0;
 }
 
 std::unique_ptr<weft::Device> weft::make_cuda_device(int index, std::optional<int> max_capability) {

@@ -10,6 +10,8 @@ namespace weft {
 
 // 0 where there is no driver or no GPU.
 int cuda_device_count();
+// Its memory, or 0 if that cannot be read. This does not open the GPU.
+std::size_t cuda_device_bytes(int index);
 
 // Makes GPU `index` current for the calling thread, which is the one to enqueue work from. Throws,
 // naming the cause, if the GPU is missing or is not one that the kernels were built for.

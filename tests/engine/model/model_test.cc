@@ -85,7 +85,7 @@ TEST(Model, WeightsStayQuantizedInMemory) {
 }
 
 // With its projections fused on disk.
-Model load_llama(Device& device, const Tensors& more, Rank rank = {}) {
+Model load_llama(Device& device, const Tensors& more, const LoadOptions& options = {}) {
   const std::string layer = "model.layers.0.";
   const Tensor gains = Tensor::floats({kWidth}, 1);
   const auto matrix = [](int rows) { return Tensor::floats({rows, kWidth}, 1); };
@@ -99,7 +99,7 @@ Model load_llama(Device& device, const Tensors& more, Rank rank = {}) {
                         {layer + "mlp.gate_up_proj.weight", matrix(2 * kWidth)},
                         {layer + "mlp.down_proj.weight", matrix(kWidth)}};
   const Checkpoint checkpoint("null", with(tensors, more), kLlama);
-  return load_model(read_model_spec(checkpoint.path()), *checkpoint.open(), device, {.rank = rank});
+  return load_model(read_model_spec(checkpoint.path()), *checkpoint.open(), device, options);
 }
 
 TEST(Model, ARankHasTheKvScalesOfItsOwnHeads) {
@@ -107,10 +107,18 @@ TEST(Model, ARankHasTheKvScalesOfItsOwnHeads) {
   const Model model = load_llama(
       *device,
       {{"model.layers.0.self_attn.k_scale", {"F32", {4, 1, 1}, std::vector{1.F, 2.F, 3.F, 4.F}}}},
-      {1, 2});
+      {.rank = {1, 2}, .fp8_cache = true});
   EXPECT_THAT(std::vector(model.kv_scales.at(0).keys, model.kv_scales.at(0).keys + 2),
               testing::ElementsAre(3, 4));
   EXPECT_EQ(model.kv_scales.at(0).values, nullptr);
+}
+
+TEST(Model, ABadKvScaleMattersOnlyToAnFp8Cache) {
+  const auto device = make_cpu_device({});
+  const Tensors bad{{"model.layers.0.self_attn.k_scale", Tensor::floats({1}, -1)}};
+  EXPECT_EQ(load_llama(*device, bad).kv_scales.at(0).keys, nullptr);
+  EXPECT_THAT(error_of([&] { load_llama(*device, bad, {.fp8_cache = true}); }),
+              HasSubstr("self_attn.k_scale"));
 }
 
 TEST(Model, QuantizationOutsideTheLinearLayersIsRefusedByItsTensor) {
@@ -128,8 +136,8 @@ TEST(Uploader, AMatrixLargerThanItsBuffersArrivesWholeAndPadded) {
   const TensorSpec tensor{"w", 1300, 5000};
   const Slice slice{tensor, {{100, 1250}, 1200}, {{8, 4100}, 4112}};
   std::vector<float> expected(1200 * 4112);
-  source->read(tensor, slice.rows.range, slice.cols.range,
-               {expected.data(), DType::kF32, 1150, 4092, 4112});
+  source->open(tensor).read(slice.rows.range, slice.cols.range,
+                            {expected.data(), DType::kF32, 1150, 4092, 4112});
 
   std::vector<Arena> memory;
   Uploader uploader(*device, *source, DType::kF32, memory);

@@ -20,8 +20,8 @@ class Safetensors : public testing::Test {
   std::vector<float> read(const TensorSpec& tensor, Range rows, Range cols) const {
     std::vector<float> values(rows.size() * cols.size());
     open_safetensors(folder_.path())
-        ->read(tensor, rows, cols,
-               Matrix::dense(values.data(), DType::kF32, rows.size(), cols.size()));
+        ->open(tensor)
+        .read(rows, cols, Matrix::dense(values.data(), DType::kF32, rows.size(), cols.size()));
     return values;
   }
 
