@@ -3,10 +3,12 @@
 namespace weft {
 
 Tail MlpStage::run(const Chunk& chunk, const Context& ctx) const {
-  const auto& [dtype, up, down, activation, gated] = parts_;
+  const Linear& down = parts_.down;
   const Rows& x = chunk.inputs.front();
-  return down.deferred(gated ? up.apply_gated(x, dtype, activation, down, ctx)
-                             : down.activated_input(activation, up.apply(x, dtype, ctx), {}, ctx));
+  return down.deferred(parts_.gated
+                           ? parts_.up.apply_gated(x, parts_.dtype, parts_.activation, down, ctx)
+                           : down.activated_input(parts_.activation,
+                                                  parts_.up.apply(x, parts_.dtype, ctx), {}, ctx));
 }
 
 std::size_t MlpStage::scratch_bytes(int rows) const {
