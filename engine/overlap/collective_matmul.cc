@@ -45,11 +45,11 @@ class Shares {
   // The rows that travel together. A ring is busy on all its links only if every rank owns some of
   // them, which doubles its speed at 2 ranks and adds a seventh at 8. But that takes a GEMM for
   // each rank in each piece, so more ranks than chunks keep the plan's cuts.
-  std::vector<std::vector<Range>> pieces(const Plan& plan, int columns) const {
+  std::vector<std::vector<Range>> pieces(const Plan& plan) const {
     if (plan.cuts.size() < ranges_.size()) return plain_pieces(plan);
     std::vector<std::vector<Range>> pieces;
     for (const Range share : ranges_) {
-      const Plan own = plan_cuts({.rows = share.size(), .columns = columns}, plan.tactic);
+      const Plan own = plan_cuts({.rows = share.size()}, plan.tactic);
       pieces.resize(std::max(pieces.size(), own.cuts.size()));
       for (int i = 0; const Range cut : own.cuts) {
         pieces[i++].push_back({share.begin + cut.begin, share.begin + cut.end});
@@ -142,9 +142,9 @@ CollectiveMatmul::CollectiveMatmul(const Group& group, int compute_streams)
       peers_(group.peers),
       streams_(group.device, compute_streams) {}
 
-Plan CollectiveMatmul::plan(int rows, int outputs, Tactic tactic) const {
+Plan CollectiveMatmul::plan(int rows, Tactic tactic) const {
   if (communicator_.size() == 1) tactic.schedule = Schedule::kOff;
-  return plan_cuts({rows, communicator_.size(), outputs}, tactic);
+  return plan_cuts({rows, communicator_.size()}, tactic);
 }
 
 Matrix CollectiveMatmul::linear_all_reduce(const Rows& x, const Linear& linear,
@@ -155,7 +155,7 @@ Matrix CollectiveMatmul::linear_all_reduce(const Rows& x, const Linear& linear,
   checker.that(!by_peers || peers_, "the peer seam needs a PeerGroup");
   const DType dtype = checked_dtype(checker, x, linear, call);
   const Matrix y = output(checker, call, dtype, x.values.rows, linear.outputs());
-  const Plan cut = plan(y.rows, y.cols, call.tactic);
+  const Plan cut = plan(y.rows, call.tactic);
   const auto reduce = [&](const Piece& piece, Stream& stream) {
     const Matrix rows = y.slice_rows(piece.front());
     by_peers ? peers_->all_reduce(rows, rows, Shots::kAuto, stream)
@@ -196,14 +196,14 @@ CollectiveMatmul::Gathered CollectiveMatmul::all_gather_matmul(const Rows& shard
   check_input(checker, "the gathered x", all, owners.total(), linear);
   const Matrix y = output(checker, call, dtype, owners.total(), linear.outputs());
 
-  const Plan cut = plan(y.rows, y.cols, call.tactic);
+  const Plan cut = plan(y.rows, call.tactic);
   const std::vector<Matrix> matrices = matrices_of(all);
   const auto multiply = [&](Range rows, Stream& stream, bool beside_collective) {
     if (rows.empty()) return;
     linear.apply(all.slice(rows), y.slice_rows(rows), stream, streams_.gemm(beside_collective));
   };
   copy_rows(all.slice(own), shard, call.stream);
-  const std::vector<Piece> pieces = owners.pieces(cut, y.cols);
+  const std::vector<Piece> pieces = owners.pieces(cut);
   streams_.run(call.stream, cut.tactic, [&] {
     for (int index = 0; const Piece& piece : pieces) {
       pieces.size() == 1 && owners.are_equal()
@@ -234,8 +234,8 @@ Matrix CollectiveMatmul::matmul_reduce_scatter(const Rows& x, std::span<const in
   const Matrix partial = call.arena.matrix(dtype, x.values.rows, linear.outputs());
   const Matrix y = call.out.present() ? output(checker, call, dtype, own.size(), partial.cols)
                                       : partial.slice_rows(own);
-  const Plan cut = plan(partial.rows, partial.cols, call.tactic);
-  const std::vector<Piece> pieces = owners.pieces(cut, partial.cols);
+  const Plan cut = plan(partial.rows, call.tactic);
+  const std::vector<Piece> pieces = owners.pieces(cut);
   const auto reduce = [&](const Piece& piece, Stream& stream) {
     pieces.size() == 1 && owners.are_equal()
         ? communicator_.reduce_scatter(partial, stream)

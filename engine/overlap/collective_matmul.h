@@ -41,8 +41,8 @@ class CollectiveMatmul {
   // `compute_streams` is the most that a tactic may ask for.
   explicit CollectiveMatmul(const Group& group, int compute_streams = 1);
 
-  // How a call with so many rows and outputs runs. One rank has nothing to hide, and never cuts.
-  Plan plan(int rows, int outputs, Tactic tactic) const;
+  // How a call with so many rows runs. One rank has nothing to hide, and never cuts.
+  Plan plan(int rows, Tactic tactic) const;
 
   // The sum over the ranks of linear(x). Takes Reduce::kNccl and kPeer; for the latter, an `out` in
   // the peers' registered memory spares a copy.

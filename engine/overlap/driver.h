@@ -19,7 +19,7 @@ class Driver {
 
   // See Workload::row_costs.
   Plan plan(int rows, const Tactic& tactic, std::span<const float> row_costs = {}) const {
-    return plan_cuts({rows, ranks_, pipeline_.width, row_costs}, tactic);
+    return plan_cuts({rows, ranks_, row_costs}, tactic);
   }
 
   struct Input {

@@ -3,19 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <tuple>
 
 #include "weft/kernels/core/check.h"
 
 namespace weft {
 namespace {
 
-// The GEMM for many rows computes square tiles, by pairs of SMs that take two adjacent rows of
-// them.
-constexpr int kTileSize = 128;
-constexpr int kClusterSize = 2;
-// A cut may move by this part of a chunk. Further, the imbalance would cost more than a wave.
-constexpr int kReachPerChunk = 8;
+// A multiple of this divides into the tiles of a GEMM, and of attention, without padding.
+constexpr int kRoundRows = 128;
 // Below this, chunks of equal rows win: round steps then fill the waves of every GEMM and of
 // attention.
 constexpr double kToleratedImbalance = 0.125;
@@ -30,29 +25,10 @@ void check(const Tactic& tactic) {
                "first_share is not from 0 to below 1");
 }
 
-struct GemmWork {
-  int cluster_rows = 0;    // A half-empty one is wasted in every GEMM, so this counts first.
-  std::int64_t waves = 0;  // Rounds of tiles that the SMs need.
-
-  auto operator<=>(const GemmWork&) const = default;
-};
-
-GemmWork gemm_work(std::initializer_list<int> chunk_rows, int columns, int sms) {
-  GemmWork work;
-  if (sms < kClusterSize || columns == 0) return work;
-  for (const int rows : chunk_rows) {
-    const int cluster_rows = ceil_div(rows, kClusterSize * kTileSize);
-    const std::int64_t tiles = std::int64_t{cluster_rows} * ceil_div(columns, kTileSize);
-    work.cluster_rows += cluster_rows;
-    work.waves += (tiles + sms / kClusterSize - 1) / (sms / kClusterSize);
-  }
-  return work;
-}
-
 class Cutter {
  public:
   Cutter(const Workload& workload, const Tactic& tactic, int granule)
-      : workload_(workload), tactic_(tactic), unit_(std::lcm(kTileSize, granule)) {
+      : workload_(workload), tactic_(tactic), unit_(std::lcm(kRoundRows, granule)) {
     if (workload.rows < tactic.chunks * unit_) unit_ = granule;
     // A split cuts only the tail, whose rows all cost the same.
     if (tactic.schedule == Schedule::kInterleave && tactic.first_share == 0) {
@@ -67,20 +43,7 @@ class Cutter {
     const int highest = (ceil_div(workload_.rows, unit_) - (chunks - 1)) * unit_;
     const bool fixed = begin == 0 && tactic_.first_share > 0;
     const double ideal = fixed ? tactic_.first_share * workload_.rows : even_end(begin, chunks);
-    int best = std::clamp(static_cast<int>(std::lround(ideal / unit_)) * unit_, lowest, highest);
-    if (fixed || unit_ < kTileSize) return best;
-
-    const int sms = tactic_.tail_sms > 0 ? tactic_.tail_sms : tactic_.gemm_sms;
-    const auto price = [&](int end) {
-      return std::tuple(gemm_work({end - begin, workload_.rows - end}, workload_.columns, sms),
-                        std::abs(end - ideal));
-    };
-    const int reach = std::max(workload_.rows / tactic_.chunks / kReachPerChunk / unit_, 1) * unit_;
-    const int last = std::min(best + reach, highest);
-    for (int end = std::max(best - reach, lowest); end <= last; end += unit_) {
-      if (price(end) < price(best)) best = end;
-    }
-    return best;
+    return std::clamp(static_cast<int>(std::lround(ideal / unit_)) * unit_, lowest, highest);
   }
 
  private:

@@ -27,15 +27,14 @@ struct Plan {
 struct Workload {
   int rows = 0;
   int ranks = 1;
-  int columns = 0;  // Of the GEMM whose rows are reduced. 0 ignores its waves.
   // The time of each row's way through a whole stage or layer, in any unit. If empty, all are
   // equal.
   std::span<const float> row_costs{};
 };
 
-// Cuts fall between the GEMM's tiles if there are enough. Unless the tactic fixes the first share,
-// they give the chunks about equal costs, and move a little where that spares the GEMM work. Throws
-// std::invalid_argument for a tactic that makes no sense.
+// Cuts fall on round numbers of rows if there are enough. Unless the tactic fixes the first share,
+// they give the chunks about equal costs. Throws std::invalid_argument for a tactic that makes no
+// sense.
 Plan plan_cuts(const Workload& workload, Tactic tactic);
 
 }  // namespace weft

@@ -26,9 +26,8 @@ TEST(Plan, CutsCoverTheRowsAndNoneIsEmpty) {
     const Tactic tactic{.schedule = Schedule::kInterleave,
                         .chunks = 2 + below(kMaxChunks - 1),
                         .reduce = Reduce::kScatter,
-                        .gemm_sms = below(133),
                         .first_share = std::array{0.0, 0.0, 0.001, 0.3, 0.999}[below(5)]};
-    const Plan plan = plan_cuts({rows, ranks, below(9000), costs}, tactic);
+    const Plan plan = plan_cuts({rows, ranks, costs}, tactic);
     int end = 0;
     for (const Range cut : plan.cuts) {
       end = cut.begin == end && cut.begin % ranks == 0 && cut.end > cut.begin ? cut.end : -1;
@@ -46,23 +45,6 @@ TEST(Plan, LongStepsAreCutBetweenTiles) {
   EXPECT_THAT(
       plan_cuts({4096, 3}, {.schedule = Schedule::kSplit, .chunks = 2, .first_share = 0.3}).cuts,
       ElementsAre(Range{0, 1280}, Range{1280, 4096}));
-}
-
-// 4,096 columns are 32 tiles, so 66 pairs of SMs take 512 rows in a wave: two halves of 2,304 rows
-// would need 5 + 5 waves, where the whole needs 9.
-TEST(Plan, ACutMovesALittleToSpareAWave) {
-  const Tactic tactic{.schedule = Schedule::kSplit, .chunks = 2, .gemm_sms = 132};
-  EXPECT_EQ(plan_cuts({.rows = 4608, .columns = 4096}, tactic).cuts[0].end, 2048);
-  EXPECT_EQ(plan_cuts({.rows = 4608}, tactic).cuts[0].end, 2304);
-  EXPECT_EQ(plan_cuts({.rows = 4096, .columns = 4096}, tactic).cuts[0].end, 2048);
-  Tactic fixed = tactic;
-  fixed.first_share = 0.5;
-  EXPECT_EQ(plan_cuts({.rows = 4608, .columns = 4096}, fixed).cuts[0].end, 2304);
-}
-
-TEST(Plan, ACutLeavesNoClusterHalfEmptyIfItCan) {
-  const Tactic tactic{.schedule = Schedule::kSplit, .chunks = 2, .gemm_sms = 132};
-  EXPECT_EQ(plan_cuts({.rows = 768, .columns = 128}, tactic).cuts[0].end % 256, 0);
 }
 
 TEST(Plan, ASmallImbalanceLeavesTheRowsEqual) {
