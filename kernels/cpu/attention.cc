@@ -16,13 +16,14 @@ namespace {
 // Enough rows to repay widening a block, and few enough to give every thread some of a prompt.
 constexpr int kTileRows = 32;
 
-void widen(const Matrix& block, Range slots, const WideHeads& to) {
+Matrix widen(const Matrix& block, Range slots, const WideHeads& to) {
   if (to.stride() == block.cols) {
     const int count = slots.size() * block.cols;
     load_row(Matrix::dense(block.row(slots.begin), block.dtype, 1, count), 0, to[slots.begin]);
   } else {
     for (int slot = slots.begin; slot < slots.end; ++slot) load_row(block, slot, to[slot]);
   }
+  return to.first(kKvBlockTokens);
 }
 
 // Consecutive rows of one segment, and the query heads of theirs that share one KV head.
@@ -35,7 +36,10 @@ class Tile {
         heads_(op.heads.query_heads_of(kv_head)),
         count_(rows.rows * heads_.size()),
         queries_(count_, op.heads.head_size),
-        block_(op.heads.head_size) {}
+        // Only many queries repay widening a block first.
+        in_place_(rows.rows == 1 && reads_in_place(op.cache.dtype, op.heads.head_size)),
+        keys_(in_place_ ? 0 : kKvBlockTokens, op.heads.head_size),
+        values_(in_place_ ? 0 : kKvBlockTokens, op.heads.head_size) {}
 
   void attend() {
     const InputScale scale{.global = op_.scale * scale_in(op_.cache.key_scales)};
@@ -43,12 +47,13 @@ class Tile {
 
     const Range keys{keys_of(0).begin, rows_.context};
     const int last = (keys.end - 1) / kKvBlockTokens;
-    for (int block = keys.begin / kKvBlockTokens; block <= last; ++block) {
-      widen(block_in(op_.cache.keys, block), slots_in(block, keys), block_.keys);
-      widen(block_in(op_.cache.values, block), slots_in(block, keys), block_.values);
-      block_.next_keys = block_in(op_.cache.keys, std::min(block + 1, last));
-      block_.next_values = block_in(op_.cache.values, std::min(block + 1, last));
-      fold(block);
+    for (int index = keys.begin / kKvBlockTokens; index <= last; ++index) {
+      Block block = block_at(index);
+      if (!in_place_) {
+        const Range slots = slots_in(index, keys);
+        block = {widen(block.keys, slots, keys_), widen(block.values, slots, values_)};
+      }
+      fold(index, block, block_at(std::min(index + 1, last)));
     }
 
     for (int i = 0; i < count_; ++i) {
@@ -81,17 +86,22 @@ class Tile {
     return slots;
   }
 
+  Block block_at(int index) const {
+    return {block_in(op_.cache.keys, index), block_in(op_.cache.values, index)};
+  }
+
   Range keys_of(int row) const {
     return visible_keys(rows_.context - rows_.rows + row, op_.window);
   }
 
   // In runs of rows that see the same slots.
-  void fold(int block) {
+  void fold(int index, const Block& block, const Block& next) {
     for (Range run; run.end < rows_.rows; run.begin = run.end) {
-      const Range slots = slots_in(block, keys_of(run.begin));
-      while (run.end < rows_.rows && slots_in(block, keys_of(run.end)) == slots) ++run.end;
+      const Range slots = slots_in(index, keys_of(run.begin));
+      while (run.end < rows_.rows && slots_in(index, keys_of(run.end)) == slots) ++run.end;
       if (slots.empty()) continue;
-      attend_block(block_, slots, queries_, {run.begin * heads_.size(), run.end * heads_.size()});
+      attend_block(block, next, slots, queries_,
+                   {run.begin * heads_.size(), run.end * heads_.size()});
     }
   }
 
@@ -101,7 +111,9 @@ class Tile {
   Range heads_;
   int count_;  // Of (row, query head) pairs, which index the queries.
   Queries queries_;
-  WideBlock block_;
+  bool in_place_;
+  WideHeads keys_;
+  WideHeads values_;
 };
 
 void zero_rows(const Matrix& out, const Segment& segment) {

@@ -32,7 +32,15 @@ int head_unit() {
   return kTileFloats;
 }
 
-// Steps through a block of the cache as fast as the tiles step through the widened one.
+HWY_INLINE Floats load(const float* from) {
+  return hn::LoadU(kFloats, from);
+}
+
+HWY_INLINE Floats load(const hwy::bfloat16_t* from) {
+  return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<hwy::bfloat16_t, decltype(kFloats)>(), from));
+}
+
+// Steps through the next block as fast as the tiles step through this one.
 class Prefetcher {
  public:
   explicit Prefetcher(const Matrix& block)
@@ -48,12 +56,12 @@ class Prefetcher {
   int step_;
 };
 
-template <int kCount>
-HWY_INLINE void score(const WideBlock& block, Range slots, const float* queries, Scores* scores) {
-  const std::ptrdiff_t stride = block.keys.stride();
-  Prefetcher prefetcher(block.next_keys);
+template <typename Stored, int kCount>
+HWY_INLINE void score(const Matrix& block, Prefetcher prefetcher, Range slots, const float* queries,
+                      Scores* scores) {
+  const std::ptrdiff_t stride = block.stride;
   for (int slot = slots.begin / kQuad * kQuad; slot < slots.end; slot += kQuad) {
-    const float* keys = block.keys[slot];
+    const Stored* keys = static_cast<const Stored*>(block.data) + slot * stride;
     Floats sums[kCount * kQuad];
 #pragma GCC unroll 12
     for (Floats& sum : sums) sum = hn::Zero(kFloats);
@@ -64,7 +72,7 @@ HWY_INLINE void score(const WideBlock& block, Range slots, const float* queries,
       for (int q = 0; q < kCount; ++q) held[q] = hn::Load(kFloats, queries + q * stride + i);
 #pragma GCC unroll 12
       for (int s = 0; s < kQuad; ++s) {
-        const Floats key = hn::Load(kFloats, keys + s * stride + i);
+        const Floats key = load(keys + s * stride + i);
 #pragma GCC unroll 12
         for (int q = 0; q < kCount; ++q) {
           sums[q * kQuad + s] = hn::MulAdd(held[q], key, sums[q * kQuad + s]);
@@ -110,10 +118,10 @@ HWY_INLINE void weigh(Scores& scores, Range slots, Softmax& softmax, float* out,
   hn::StoreU(sums, kFloats, softmax.sums.data());
 }
 
-template <int kCount>
-HWY_INLINE void mix(const WideBlock& block, Range slots, const Scores* weights, float* outs) {
-  const std::ptrdiff_t stride = block.values.stride();
-  Prefetcher prefetcher(block.next_values);
+template <typename Stored, int kCount>
+HWY_INLINE void mix(const Matrix& block, Prefetcher prefetcher, Range slots, const Scores* weights,
+                    float* outs) {
+  const std::ptrdiff_t stride = block.stride;
   for (std::ptrdiff_t i = 0; i < stride; i += kTileFloats) {
     const auto out_of = [=](int sum) {
       return outs + sum / kQuad * stride + i + sum % kQuad * kLanes;
@@ -121,7 +129,7 @@ HWY_INLINE void mix(const WideBlock& block, Range slots, const Scores* weights, 
     Floats sums[kCount * kQuad];
 #pragma GCC unroll 12
     for (int j = 0; j < kCount * kQuad; ++j) sums[j] = hn::Load(kFloats, out_of(j));
-    const float* values = block.values[slots.begin] + i;
+    const Stored* values = static_cast<const Stored*>(block.data) + slots.begin * stride + i;
     for (int slot = slots.begin; slot < slots.end; ++slot, values += stride) {
       prefetcher.advance();
       Floats held[kCount];
@@ -129,7 +137,7 @@ HWY_INLINE void mix(const WideBlock& block, Range slots, const Scores* weights, 
       for (int q = 0; q < kCount; ++q) held[q] = hn::Set(kFloats, weights[q][slot]);
 #pragma GCC unroll 12
       for (int v = 0; v < kQuad; ++v) {
-        const Floats value = hn::Load(kFloats, values + v * kLanes);
+        const Floats value = load(values + v * kLanes);
 #pragma GCC unroll 12
         for (int q = 0; q < kCount; ++q) {
           sums[q * kQuad + v] = hn::MulAdd(held[q], value, sums[q * kQuad + v]);
@@ -141,25 +149,33 @@ HWY_INLINE void mix(const WideBlock& block, Range slots, const Scores* weights, 
   }
 }
 
-template <int kCount>
-void attend_tile(const WideBlock& block, Range slots, Queries& queries, int first) {
+template <typename Stored, int kCount>
+void attend_tile(const Block& block, const Block& next, Range slots, Queries& queries, int first) {
   HWY_ALIGN Scores scores[kCount];
-  score<kCount>(block, slots, queries.heads[first], scores);
+  score<Stored, kCount>(block.keys, Prefetcher(next.keys), slots, queries.heads[first], scores);
   for (int q = 0; q < kCount; ++q) {
     weigh(scores[q], slots, queries.softmaxes[first + q], queries.outs[first + q],
           queries.outs.stride());
   }
-  mix<kCount>(block, slots, scores, queries.outs[first]);
+  mix<Stored, kCount>(block.values, Prefetcher(next.values), slots, scores, queries.outs[first]);
 }
 
-void attend(const WideBlock& block, Range slots, Queries& queries, Range which) {
+template <typename Stored>
+void attend_tiles(const Block& block, const Block& next, Range slots, Queries& queries,
+                  Range which) {
   int first = which.begin;
   for (; first + kTileQueries <= which.end; first += kTileQueries) {
-    attend_tile<kTileQueries>(block, slots, queries, first);
+    attend_tile<Stored, kTileQueries>(block, next, slots, queries, first);
   }
   static_assert(kTileQueries == 3);
-  if (which.end - first == 2) attend_tile<2>(block, slots, queries, first);
-  if (which.end - first == 1) attend_tile<1>(block, slots, queries, first);
+  if (which.end - first == 2) attend_tile<Stored, 2>(block, next, slots, queries, first);
+  if (which.end - first == 1) attend_tile<Stored, 1>(block, next, slots, queries, first);
+}
+
+void attend(const Block& block, const Block& next, Range slots, Queries& queries, Range which) {
+  if (block.keys.dtype == DType::kF32)
+    return attend_tiles<float>(block, next, slots, queries, which);
+  attend_tiles<hwy::bfloat16_t>(block, next, slots, queries, which);
 }
 
 }  // namespace
@@ -180,8 +196,14 @@ WideHeads::WideHeads(int count, int head_size)
   first_ = static_cast<float*>(std::align(Softmax::kMaxLanes * sizeof(float), 0, first, room));
 }
 
-void attend_block(const WideBlock& block, Range slots, Queries& queries, Range which) {
-  HWY_DYNAMIC_DISPATCH(attend)(block, slots, queries, which);
+bool reads_in_place(DType dtype, int head_size) {
+  return (dtype == DType::kF32 || dtype == DType::kBF16) &&
+         head_size % HWY_DYNAMIC_DISPATCH(head_unit)() == 0;
+}
+
+void attend_block(const Block& block, const Block& next, Range slots, Queries& queries,
+                  Range which) {
+  HWY_DYNAMIC_DISPATCH(attend)(block, next, slots, queries, which);
 }
 
 }  // namespace weft::cpu

@@ -18,6 +18,7 @@ class WideHeads {
   WideHeads& operator=(const WideHeads&) = delete;
 
   int stride() const { return stride_; }
+  Matrix first(int count) const { return Matrix::dense(first_, DType::kF32, count, stride_); }
   float* operator[](int index) const { return first_ + std::ptrdiff_t{index} * stride_; }
 
  private:
@@ -44,18 +45,18 @@ struct Queries {
   std::vector<Softmax> softmaxes;
 };
 
-struct WideBlock {
-  explicit WideBlock(int head_size)
-      : keys(kKvBlockTokens, head_size), values(kKvBlockTokens, head_size) {}
-
-  WideHeads keys;
-  WideHeads values;
-  // The block that comes next, in the cache. It is fetched while this one is multiplied.
-  Matrix next_keys;
-  Matrix next_values;
+// kKvBlockTokens rows of keys and of values.
+struct Block {
+  Matrix keys;
+  Matrix values;
 };
 
+// Whether attend_block() takes rows of the cache as they are. It takes those of any WideHeads.
+bool reads_in_place(DType dtype, int head_size);
+
 // Folds the block's `slots` into each query of `which`, whose result does not depend on the others.
-void attend_block(const WideBlock& block, Range slots, Queries& queries, Range which);
+// Meanwhile it fetches `next` from memory.
+void attend_block(const Block& block, const Block& next, Range slots, Queries& queries,
+                  Range which);
 
 }  // namespace weft::cpu
