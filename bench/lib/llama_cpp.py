@@ -131,6 +131,6 @@ class LlamaCpp:
         runs = json_of(
             self._bench, "-m", model, *place, "-fa", "0,1", "-r", repeats, "-o", "json", *test
         )
-        self.version = f"b{runs[0]['build_number']}"
+        self.version = runs[0]["build_commit"]
         self.device = runs[0]["gpu_info" if self._on_gpu else "cpu_info"]
         return max(float(statistics.median(run["samples_ts"])) for run in runs)

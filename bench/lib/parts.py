@@ -69,7 +69,7 @@ class Parts:
             for form in (form for form in o.weights if form in GGUF_KINDS):
                 kind = GGUF_KINDS[form]
                 model = peer.quantize(original, kind) if kind else original
-                figures[form] = {
+                figures[model.stem] = {
                     "prefill": peer.prefill(model, o.input_len, o.repeats),
                     "decode": peer.decode(model, SHORT_PROMPT, o.output_len, o.repeats),
                     "decode_after_prefill": peer.decode(
@@ -100,8 +100,11 @@ class Parts:
     def load(self) -> Json:
         server = self._server_for_load()
         figures = self._loads(*flags(backend="grpc", server=server.address))
-        settings = {"model": self._options.model.name, "weights": self._options.load_weights}
-        return {"device": server.device_name(), "settings": settings, "figures": figures}
+        return {
+            "device": server.device_name(),
+            "settings": self._load_settings(),
+            "figures": figures,
+        }
 
     def openai(self) -> Json:
         if not (url := self._options.openai_url):
@@ -115,7 +118,7 @@ class Parts:
         for count in o.sequences:
             found = server.ask("bench", "serve", backend="grpc", num_prompts=count, **lengths)
             figures[str(count)] = found["median_itl_ms"]
-        settings = {"model": o.model.name, "weights": o.load_weights} | lengths
+        settings = self._load_settings() | lengths
         return {"device": server.device_name(), "settings": settings, "figures": figures}
 
     def attention(self) -> Json:
@@ -193,6 +196,11 @@ class Parts:
     def _single_settings(self) -> Json:
         o = self._options
         return {"model": o.model.name, "input_len": o.input_len, "output_len": o.output_len}
+
+    def _load_settings(self) -> Json:
+        o = self._options
+        slots = o.max_num_seqs or "default"
+        return {"model": o.model.name, "weights": o.load_weights, "max_num_seqs": slots}
 
     def _serve_random(self, form: str, **options: object) -> Server:
         o = self._options

@@ -145,10 +145,11 @@ class Run {
 
   double flops_per_second(DType operands) {
     Ceiling& ceiling = report_.flops[operands];
-    if (ceiling.per_second == 0) {
-      const int side = on_gpu_ ? 8192 : 1024;
-      raise_by_product(ceiling, &Workload::flops, operands, side / 2, side, side);
-    }
+    if (ceiling.per_second > 0) return ceiling.per_second;
+    // A large product, and a deep one, in which writing the result takes the least share.
+    const int unit = on_gpu_ ? 512 : 64;
+    raise_by_product(ceiling, &Workload::flops, operands, 8 * unit, 16 * unit, 16 * unit);
+    raise_by_product(ceiling, &Workload::flops, operands, unit, 8 * unit, 32 * unit);
     return ceiling.per_second;
   }
 

@@ -19,16 +19,19 @@ const char* bound_of(const KernelTiming& timing) {
   return timing.bound_by_memory ? "memory" : "compute";
 }
 
+std::string in_tera(double rate) {
+  return fmt::format("{:.{}f}", rate / 1e12, rate < 1e13 ? 3 : 0);
+}
+
 std::vector<std::string> cells_of(const KernelTiming& timing) {
-  const auto per_second = [&](double amount) { return amount / timing.seconds / 1e9; };
   std::vector<std::string> cells{
       timing.kernel,
       timing.form,
       std::to_string(timing.rows),
       timing.context ? std::to_string(*timing.context) : "",
       fmt::format("{:.1f}", 1e6 * timing.seconds),
-      fmt::format("{:.1f}", per_second(timing.bytes)),
-      timing.flops > 0 ? fmt::format("{:.0f}", per_second(timing.flops)) : "",
+      in_tera(timing.bytes / timing.seconds),
+      timing.flops > 0 ? in_tera(timing.flops / timing.seconds) : "",
       fmt::format("{:.0f}% {}", 100 * timing.roofline_seconds / timing.seconds, bound_of(timing))};
   if (const auto& blas = timing.blas) {
     cells.push_back(fmt::format("{:.1f}", 1e6 * blas->seconds));
@@ -40,13 +43,13 @@ std::vector<std::string> cells_of(const KernelTiming& timing) {
 
 void print_text(const std::string& model, const KernelReport& report, std::ostream& out) {
   const auto describe = [](const bench::Ceiling& ceiling, const char* unit) {
-    return fmt::format("{:.1f} {}, measured on {}", ceiling.per_second / 1e9, unit, ceiling.origin);
+    return fmt::format("{} {}, measured on {}", in_tera(ceiling.per_second), unit, ceiling.origin);
   };
   TextTable facts{{"model", fmt::format("{}, {}", model, name_of(report.dtype))},
                   {"device", report.device},
-                  {"memory", describe(report.bytes, "GB/s")}};
+                  {"memory", describe(report.bytes, "TB/s")}};
   for (const auto& [dtype, ceiling] : report.flops) {
-    facts.push_back({std::string(name_of(dtype)), describe(ceiling, "GFLOP/s")});
+    facts.push_back({std::string(name_of(dtype)), describe(ceiling, "TFLOP/s")});
   }
   if (report.left_out > 0) {
     facts.push_back(
@@ -54,7 +57,7 @@ void print_text(const std::string& model, const KernelReport& report, std::ostre
   }
   print_table(facts, out);
 
-  TextTable table{{}, {"kernel", "form", "rows", "context", "us", "GB/s", "GFLOP/s", "roofline"}};
+  TextTable table{{}, {"kernel", "form", "rows", "context", "us", "TB/s", "TFLOP/s", "roofline"}};
   if (report.timings.front().blas) {
     table.back().insert(table.back().end(), {"cuBLASLt us", "speed-up"});
   }

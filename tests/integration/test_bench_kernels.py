@@ -54,7 +54,7 @@ def test_the_table_has_the_chosen_cases_of_the_default_shape_that_fit(build):
     assert result.returncode == 0, result.stderr
     facts, table = result.stdout.split("\n\n")
     assert "Llama-3.1-8B" in facts
-    assert re.search(r"memory +[\d.]+ GB/s, measured on", facts)
+    assert re.search(r"memory +[\d.]+ TB/s, measured on", facts)
     assert re.search(r"left out +1 ", facts)
     assert [row.split()[:4] for row in table.splitlines()[1:]] == [
         ["decode_attention", "fp8", "256", "1"]
