@@ -35,17 +35,17 @@ bool can_split(const Plan& plan) {
 }
 
 // The constants are a fit to the times of all plans on an H100, for the layers of Llama-3.1-8B and
-// of an eighth of the 70B, from 16 to 4,096 rows. Its choice was on average 2% from the best.
+// of an eighth of the 70B, from 9 to 2,048 rows. Its choice is on average 1.2% from the best.
 double nanoseconds_of(const Plan& plan) {
-  const double rows = plan.tile.rows;
-  const double multiplying = 2.93 * rows;
-  const double filling = 292 + 0.94 * rows;
-  const double storing = 11.4 * rows;
-  const double meeting = plan.splits > 1 ? 2000 + 6.0 * rows * plan.splits : 0;
   const int row_tiles = plan.height * (plan.sharing == Sharing::kWeights ? 2 : 1);
+  const double rows = plan.tile.rows;
+  const double multiplying = 2.21 * rows;
+  const double filling = std::max(175 + 1.34 * rows, row_tiles == 1 ? 324. : 0.);
+  const double storing = 19.5 * rows;
+  const double meeting = plan.splits > 1 ? 2460 + 6.15 * rows * plan.splits : 0;
   const auto wave_of = [&](int clusters) {
     const double reading =
-        (plan.height > 1 ? 12.4 : 6.05) * clusters * plan.cluster_size() / row_tiles;
+        (plan.height > 1 ? 8.77 : 4.99) * clusters * plan.cluster_size() / row_tiles;
     const double step = std::max({multiplying, filling, reading});
     return clusters > 0 ? ceil_div(plan.depth, plan.splits) * step + storing + meeting : 0;
   };
