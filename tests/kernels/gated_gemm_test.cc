@@ -15,6 +15,7 @@ struct Case {
   int width = 0;
   int depth = 48;
   int sm_budget = 0;
+  Scaling scaling{};
 };
 
 // Gate and up are small multiples of 1/8, which every dtype holds, so only the result is rounded.
@@ -27,19 +28,19 @@ class GatedGemmTest : public ProductTest {
     return values;
   }
 
-  Rows operand(DType dtype, int rows, int cols) {
+  Rows operand(DType dtype, Scaling scaling, int rows, int cols) {
     const Matrix values = matrix_of(sparse_signs(rows, cols), dtype, rows, cols, 16);
     if (is_float(dtype)) return {values};
-    std::vector<float> scales(rows);
+    std::vector<float> scales(rows * scaling.scales_per_row(cols));
     std::ranges::generate(scales, [&] { return 1.F / between(1, 2); });
-    return {values, upload(scales)};
+    return {values, upload(scales), nullptr, scaling};
   }
 
   GatedGemm random_op(const Case& c) {
     std::vector<float> bias(2 * c.width);
     std::ranges::generate(bias, [&] { return between(-8, 8) / 8.F; });
-    return {.product = {.x = operand(c.operands, c.rows, c.depth),
-                        .w = operand(c.operands, 2 * c.width, c.depth),
+    return {.product = {.x = operand(c.operands, c.scaling, c.rows, c.depth),
+                        .w = operand(c.operands, c.scaling, 2 * c.width, c.depth),
                         .bias = matrix_of(bias, c.floats, 1, 2 * c.width),
                         .out = poisoned_matrix(c.floats, c.rows, 2 * c.width),
                         .sm_budget = c.sm_budget},
@@ -101,6 +102,17 @@ TEST_F(GatedGemmTest, TakesAnyShape) {
   expect_correct({.rows = 40, .width = 16, .depth = 0});
   expect_correct({.rows = 40, .width = 48, .depth = 8192});
   expect_correct({.quantizes = true, .rows = 40, .width = 0});
+}
+
+TEST_F(GatedGemmTest, TakesScalesPerGroup) {
+  if (!device().info().multiplies_fp8) GTEST_SKIP() << "this device lacks FP8";
+  for (const int rows : {3, 40, 500}) {
+    expect_correct({.operands = kF8,
+                    .rows = rows,
+                    .width = 200,
+                    .depth = 1168,
+                    .scaling = {Scaling::Kind::kPerGroup}});
+  }
 }
 
 TEST_F(GatedGemmTest, RefusesOperandsThatDoNotFit) {

@@ -89,6 +89,15 @@ TEST(GemmPlan, GivesZeroPointsOnlyToKernelsThatSubtractThem) {
   }
 }
 
+TEST(GemmPlan, GivesScalesPerGroupOnlyToKernelsThatApplyThem) {
+  for (const int rows : {1, 8, 9, 4096}) {
+    Gemm op = by(GemmEngine::kBlas, shaped(rows, 256, 4096, kF8));
+    op.x.scaling.kind = Scaling::Kind::kPerGroup;
+    EXPECT_EQ(pick_kernel(op), rows > 8 ? kTiled : kPanels);
+    EXPECT_EQ(pick_kernel(op, false), kPanels);
+  }
+}
+
 TEST(GemmPlan, AppliesUnalignedFp8ScalesInAPassOfItsOwn) {
   alignas(16) float scales[513] = {};
   Gemm op = by(GemmEngine::kBlas, shaped(512, 4096, 4096, kF8));

@@ -117,6 +117,9 @@ class GemmScalingTest : public ProductTest {
     expect_correct(format, 264, 656, std::span(kProductRows).first(on_cuda() ? 14 : 8));
     if (on_cuda()) {
       expect_correct(format, 256, 4096, kProductRows);
+      // On one SM each of these takes a tile of its own size.
+      expect_correct(format, 136, 2320,
+                     std::array{13, 29, 45, 61, 77, 93, 109, 125, 141, 157, 173, 189}, 1);
       for (const int budget : {1, 3, 16}) {
         expect_correct(format, 504, 272, std::array{129, 510}, budget);
       }

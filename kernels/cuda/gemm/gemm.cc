@@ -15,6 +15,7 @@ void run_tiles([[maybe_unused]] const Gemm& op, [[maybe_unused]] std::optional<S
   using enum DType;
   const tiled::Plan plan = tiled::plan_for(op, launcher.limits());
   const DType dtype = op.x.values.dtype;
+  if (op.x.has_groups()) return tiled::run<kF8, true>(op, gate, plan, launcher);
   if (dtype == kI8) return tiled::run<kI8>(op, gate, plan, launcher);
   if (dtype == kF8) return tiled::run<kF8>(op, gate, plan, launcher);
   if (dtype == kF16) return tiled::run<kF16>(op, gate, plan, launcher);

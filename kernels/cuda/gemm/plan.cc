@@ -42,8 +42,9 @@ GemmKernel pick_kernel(const Gemm& op, bool on_hopper) {
   using enum GemmKernel;
   const bool quantized = op.x.quantized();
   const bool fp8 = op.x.values.dtype == DType::kF8;
-  if (op.x.has_groups() || op.out.dtype == DType::kI32 || (fp8 && !on_hopper)) return kPanels;
+  if (op.out.dtype == DType::kI32 || (fp8 && !on_hopper)) return kPanels;
   const bool tiles_fit = on_hopper && op.x.values.cols > 0 && writes_packets(op);
+  if (op.x.has_groups()) return tiles_fit && op.out.rows > kMaxStreamedRows ? kTiled : kPanels;
   if (op.x.zeros != nullptr) return tiles_fit ? kTiled : kPanels;
   if (op.x.values.cols == 0) return kStreaming;
   if (op.engine == GemmEngine::kBlas) return pick_blas(op);

@@ -12,24 +12,24 @@
 
 namespace weft::cuda::tiled {
 
-template <DType kOperands, int kRows>
+// Unless kScaled, the sums need no scales.
+template <DType kOperands, int kRows, bool kScaled>
 class Finisher {
  public:
-  __device__ Finisher(const Job& job, const SharedMemory<kRows>& shared, int group)
-      : job_(job), op_(job.op), shared_(shared), group_(group) {}
+  __device__ explicit Finisher(const Warpgroup<kRows>& group) : group_(group) {}
 
   // Starts to fetch what finish() needs, before the tile is multiplied.
   __device__ void prepare(const Piece& piece) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int col = weight_row(piece, i);
+      const int col = group_.weight_row(piece, i);
       w_scales_[i] = kScaled ? op_.w.scales[col] : 1;
       biases_[i] = op_.bias.data != nullptr ? load_float(op_.bias, 0, col) : 0;
     }
 #pragma unroll
-    for (int row = thread(); kScaled && row < kRows; row += kGroupThreads) {
-      copy_word_async(cute::cast_smem_ptr_to_uint(shared_.scales(group_) + row),
-                      op_.x.scales + x_row(piece, row));
+    for (int row = group_.thread(); kScaled && row < kRows; row += kGroupThreads) {
+      copy_word_async(cute::cast_smem_ptr_to_uint(group_.shared.scales(group_.index) + row),
+                      op_.x.scales + group_.x_row(piece, row));
     }
     commit_copies();
   }
@@ -37,11 +37,11 @@ class Finisher {
   __device__ void finish(const Piece& piece, Sums<kOperands, kRows>& sums) {
     await_copies<0>();
     if (job_.plan.splits > 1 && !add_up_splits(piece, sums)) return;
-    if constexpr (kScaled) meet();
+    if constexpr (kScaled) group_.meet();
     if constexpr (kOperands == DType::kI8) {
       if (op_.x.zeros != nullptr) subtract_zeros(piece, sums);
     }
-    if (kScaled ? op_.out.dtype == DType::kF16 : kOperands == DType::kF16) {
+    if (is_float(kOperands) ? kOperands == DType::kF16 : op_.out.dtype == DType::kF16) {
       job_.gated ? store<__half, true>(piece, sums) : store<__half, false>(piece, sums);
     } else {
       job_.gated ? store<__nv_bfloat16, true>(piece, sums)
@@ -49,56 +49,20 @@ class Finisher {
     }
   }
 
-  // The outboxes must outlast the last stores.
-  __device__ void drain() const {
-    if (thread() == 0) cute::tma_store_wait<0>();
-  }
-
  private:
   static constexpr Tile kTile{kRows};
-  static constexpr bool kScaled = !is_float(kOperands);
   using Sum = std::remove_extent_t<Sums<kOperands, kRows>>;
   struct alignas(16) Quad {
     Sum values[4];
   };
 
-  __device__ static int thread() { return threadIdx.x % kGroupThreads; }
-  __device__ static int warp() { return thread() / kWarpSize; }
-
-  // Waits for the warpgroup, and tells whether any of its threads says so.
-  __device__ bool meet(bool says = false) const {
-    int any = 0;
-    asm volatile(
-        "{ .reg .pred p; setp.ne.b32 p, %1, 0; bar.red.or.pred p, %2, %3, p; selp.b32 %0, 1, 0, p; "
-        "}"
-        : "=r"(any)
-        : "r"(int{says}), "r"(1 + group_), "n"(kGroupThreads)
-        : "memory");
-    return any != 0;
-  }
-
-  __device__ int first_weight_row(const Piece& piece) const {
-    return piece.col_tile * kCols + group_ * kGroupCols;
-  }
-
-  // Past the edges nothing is stored, and any row's scales serve.
-  __device__ int weight_row(const Piece& piece, int which) const {
-    const int first = first_weight_row(piece) + warp() * 16;
-    const int last = op_.out.cols - 1;
-    if (job_.gated) return min(first / 2 + lane_index() / 4, last) + which * op_.out.cols;
-    return min(first + lane_index() / 4 + which * 8, last);
-  }
-  __device__ int x_row(const Piece& piece, int row) const {
-    return min(piece.row_tile * kRows + row, op_.out.rows - 1);
-  }
-
   // The split that ends last adds up all, in their order, so that nobody waits.
   __device__ bool add_up_splits(const Piece& piece, Sums<kOperands, kRows>& sums) const {
     constexpr int kQuads = kRows / 8;
     const int splits = job_.plan.splits;
-    const int place = piece.tile * kGroups + group_;
-    Quad* const quads =
-        static_cast<Quad*>(job_.scratch) + place * splits * kQuads * kGroupThreads + thread();
+    const int place = piece.tile * kGroups + group_.index;
+    Quad* const quads = static_cast<Quad*>(job_.scratch) + place * splits * kQuads * kGroupThreads +
+                        group_.thread();
     const auto quad = [&](int split, int i) -> Quad& {
       return quads[(split * kQuads + i) * kGroupThreads];
     };
@@ -106,8 +70,9 @@ class Finisher {
     for (int i = 0; i < kQuads; ++i) {
       quad(piece.split, i) = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
     }
-    meet();
-    if (!meet(thread() == 0 && arrive_last(job_.counters + place, splits))) return false;
+    group_.meet();
+    if (!group_.meet(group_.thread() == 0 && arrive_last(job_.counters + place, splits)))
+      return false;
 
 #pragma unroll
     for (Sum& sum : sums) sum = 0;
@@ -124,30 +89,31 @@ class Finisher {
   }
 
   __device__ void subtract_zeros(const Piece& piece, Sums<kOperands, kRows>& sums) const {
-    const int w_sums[] = {op_.w_sums[weight_row(piece, 0)], op_.w_sums[weight_row(piece, 1)]};
+    const int w_sums[] = {op_.w_sums[group_.weight_row(piece, 0)],
+                          op_.w_sums[group_.weight_row(piece, 1)]};
 #pragma unroll
     for (int i = 0; i < kRows / 2; ++i) {
       const int row = i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
-      sums[i] -= op_.x.zeros[x_row(piece, row)] * w_sums[i % 4 / 2];
+      sums[i] -= op_.x.zeros[group_.x_row(piece, row)] * w_sums[i % 4 / 2];
     }
   }
 
   template <typename Half, bool kGated>
   __device__ void store(const Piece& piece, const Sums<kOperands, kRows>& sums) {
     constexpr int kPitch = kGated ? kLineBytes / 2 : kLineBytes;
-    const int first_byte = first_weight_row(piece) / kGroupCols * kPitch;
+    const int first_byte = group_.first_weight_row(piece) / kGroupCols * kPitch;
 #pragma unroll
     for (int first = 0; first < kRows; first += kTile.outbox_rows(), outbox_ ^= 1) {
       const int end = std::min(first + kTile.outbox_rows(), kRows);
-      std::byte* outbox = shared_.outbox(group_, outbox_);
+      std::byte* outbox = group_.shared.outbox(group_.index, outbox_);
 #pragma unroll
       for (int row = first; row < end; row += kRowUnit) {
         post<Half, kGated>(sums, row, outbox + (row - first) * kPitch);
       }
       cute::tma_store_fence();
-      drain();  // Frees the other outbox.
-      meet();
-      if (thread() != 0) continue;
+      group_.drain_outboxes();  // Frees the other outbox.
+      group_.meet();
+      if (group_.thread() != 0) continue;
 #pragma unroll
       for (int row = first; row < end; row += kRowUnit) {
         cute::SM90_TMA_STORE_2D::copy(&job_.out, outbox + (row - first) * kPitch, first_byte,
@@ -163,7 +129,8 @@ class Finisher {
     float y[8];
 #pragma unroll
     for (int i = 0; i < 8; i += 2) {
-      const auto* scales = reinterpret_cast<const float2*>(shared_.scales(group_) + row);
+      const auto* scales =
+          reinterpret_cast<const float2*>(group_.shared.scales(group_.index) + row);
       const float2 x_scales = kScaled ? scales[i / 4 * 4 + lane_index() % 4] : float2{1, 1};
       const int which = i / 2 % 2;
       const auto product = [&](int j) {
@@ -181,20 +148,19 @@ class Finisher {
       const int line = lane % 16;
       cute::SM90_U16x4_STSM_T::copy(
           pack<Half>(hidden(0), hidden(1)), pack<Half>(hidden(4), hidden(5)),
-          at(line * kLineBytes / 2 + (warp() ^ (line / 2 % 4)) * kChunkBytes));
+          at(line * kLineBytes / 2 + (group_.warp() ^ (line / 2 % 4)) * kChunkBytes));
     } else {
       const int line = lane / 16 * 8 + lane % 8;
-      const int chunk = 2 * warp() + lane / 8 % 2;
+      const int chunk = 2 * group_.warp() + lane / 8 % 2;
       cute::SM90_U16x8_STSM_T::copy(pack<Half>(y[0], y[1]), pack<Half>(y[2], y[3]),
                                     pack<Half>(y[4], y[5]), pack<Half>(y[6], y[7]),
                                     at(line * kLineBytes + (chunk ^ (line % 8)) * kChunkBytes));
     }
   }
 
-  const Job& job_;
-  const Gemm& op_;
-  SharedMemory<kRows> shared_;
-  int group_;
+  const Warpgroup<kRows>& group_;
+  const Job& job_ = group_.job;
+  const Gemm& op_ = job_.op;
   int outbox_ = 0;
   float w_scales_[2];
   float biases_[2];

@@ -8,11 +8,12 @@
 #include <cutlass/arch/reg_reconfig.h>
 
 #include "weft/kernels/cuda/gemm/tiled/kernels.h"
+#include "weft/kernels/cuda/gemm/tiled/line_scales.cuh"
 #include "weft/kernels/cuda/gemm/tiled/loader.cuh"
 
 namespace weft::cuda::tiled {
 
-template <DType kOperands, int kRows>
+template <DType kOperands, bool kLineScales, int kRows>
 __global__ void __launch_bounds__(Tile{kRows}.threads(), 1)
     tiled_gemm(const __grid_constant__ Job job) {
   constexpr bool kMovesRegisters = Tile{kRows}.is_large();
@@ -40,27 +41,34 @@ __global__ void __launch_bounds__(Tile{kRows}.threads(), 1)
     if (warp == kGroups * kGroupWarps && cute::elect_one_sync()) Loader<kRows>(job, shared).run();
   } else {
     if constexpr (kMovesRegisters) cutlass::arch::warpgroup_reg_alloc<kMultiplierRegisters>();
-    Multiplier<kOperands, kRows> multiplier(plan, shared, warp / kGroupWarps);
-    Finisher<kOperands, kRows> finisher(job, shared, warp / kGroupWarps);
+    const Warpgroup<kRows> group{job, shared, warp / kGroupWarps};
+    Multiplier<kOperands, kRows> multiplier(group);
+    Finisher<kOperands, kRows, !is_float(kOperands) && !kLineScales> finisher(group);
     await_previous_kernel();
     for (int i = job.first_piece(); i < plan.pieces(); i += plan.clusters) {
       const Piece piece = plan.piece(i, job.rank());
       Sums<kOperands, kRows> sums;
       finisher.prepare(piece);
-      multiplier.multiply(piece.steps.size(), sums);
+      if constexpr (kLineScales) {
+        LineScales<kRows>(group, piece).multiply(multiplier, sums);
+      } else {
+        multiplier.multiply(piece.steps.size(), sums);
+      }
       finisher.finish(piece, sums);
     }
-    finisher.drain();
+    group.drain_outboxes();
   }
 }
 
-template <DType kOperands, int kRows = kRowUnit>
+template <DType kOperands, bool kLineScales, int kRows = kRowUnit>
 void launch_tiles(const Job& job, const Launcher& launcher) {
   const Plan& plan = job.plan;
-  if constexpr (kRows < most_rows(kOperands)) {
-    if (plan.tile.rows > kRows) return launch_tiles<kOperands, kRows + kRowUnit>(job, launcher);
+  if constexpr (kRows < most_rows(kOperands, kLineScales)) {
+    if (plan.tile.rows > kRows) {
+      return launch_tiles<kOperands, kLineScales, kRows + kRowUnit>(job, launcher);
+    }
   }
-  launch("multiplying many rows", tiled_gemm<kOperands, kRows>,
+  launch("multiplying many rows", tiled_gemm<kOperands, kLineScales, kRows>,
          {.blocks = dim3(plan.clusters * plan.cluster_size()),
           .threads = dim3(plan.tile.threads()),
           .shared_bytes = plan.shared_bytes(),
@@ -69,11 +77,11 @@ void launch_tiles(const Job& job, const Launcher& launcher) {
          launcher, job);
 }
 
-template <DType kOperands>
+template <DType kOperands, bool kLineScales>
 void run(const Gemm& op, std::optional<SigmoidGate> gate, const Plan& plan,
          const Launcher& launcher) {
   const Matrix& w = op.w.values;
-  launch_tiles<kOperands>(
+  launch_tiles<kOperands, kLineScales>(
       {.x = map_lines(op.x.values, plan.tile.rows / (plan.sharing == Sharing::kRows ? 2 : 1)),
        .w = gate ? map_halves_in_turn(w, kGroupCols) : map_lines(w, kGroupCols),
        .out = map_lines(op.out, kRowUnit, gate ? kLineBytes / 2 : kLineBytes),

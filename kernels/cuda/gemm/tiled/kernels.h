@@ -1,4 +1,4 @@
-// The tiled kernel, which is compiled for each dtype of operands in a file of its own.
+// The tiled kernel, which is compiled for each kind of operands in a file of its own.
 #pragma once
 
 #include <optional>
@@ -11,8 +11,8 @@
 namespace weft::cuda::tiled {
 
 // K is not 0, and the output is aligned and has 16 bits. With a gate it has half the columns, and
-// takes gate(first half) * second half.
-template <DType kOperands>
+// takes gate(first half) * second half. kLineScales is for FP8 with scales per group.
+template <DType kOperands, bool kLineScales = false>
 void run(const Gemm& op, std::optional<SigmoidGate> gate, const Plan& plan,
          const Launcher& launcher);
 

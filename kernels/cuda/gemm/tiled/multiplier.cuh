@@ -10,8 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "weft/kernels/cuda/gemm/tiled/job.cuh"
-#include "weft/kernels/cuda/ptx.cuh"
+#include "weft/kernels/cuda/gemm/tiled/warpgroup.cuh"
 
 namespace weft::cuda::tiled {
 
@@ -21,8 +20,7 @@ using Sums = std::conditional_t<kOperands == DType::kI8, int, float>[kRows / 2];
 template <DType kOperands, int kRows>
 class Multiplier {
  public:
-  __device__ Multiplier(const Plan& plan, const SharedMemory<kRows>& shared, int group)
-      : plan_(plan), shared_(shared), group_(group) {}
+  __device__ explicit Multiplier(const Warpgroup<kRows>& group) : group_(group) {}
 
   // Of the ring's next stages.
   __device__ void multiply(int steps, Sums<kOperands, kRows>& sums) {
@@ -30,7 +28,7 @@ class Multiplier {
 #pragma unroll
       for (float& sum : sums) sum = 0;
       // The warpgroups' runs end at different steps, so that one always feeds the tensor cores.
-      for (int run = kFp8RunSteps >> group_; steps > 0; steps -= run, run = kFp8RunSteps) {
+      for (int run = kFp8RunSteps >> group_.index; steps > 0; steps -= run, run = kFp8RunSteps) {
         Sums<kOperands, kRows> part;
         multiply_run(min(run, steps), part);
 #pragma unroll
@@ -41,29 +39,13 @@ class Multiplier {
     }
   }
 
- private:
-  // The tensor cores sum FP8 with about 14 bits, so only 512 values of K at a time.
-  static constexpr int kFp8RunSteps = 4;
-  static constexpr int kSliceBytes = 32;  // Of K, in one wgmma.
-  // Waiting for each step frees its stage sooner, and the other warpgroup fills the pause, unless
-  // that one is adding up a run. Either way is 4% faster where it is used.
-  static constexpr int kPendingSteps = kOperands == DType::kF8 && Tile{kRows}.is_large() ? 1 : 0;
-
-  using Element = std::conditional_t<
-      is_float(kOperands),
-      std::conditional_t<kOperands == DType::kF16, cutlass::half_t, cutlass::bfloat16_t>,
-      std::conditional_t<kOperands == DType::kF8, cutlass::float_e4m3_t, std::int8_t>>;
-  using Sum = std::remove_extent_t<Sums<kOperands, kRows>>;
-  using Register = std::conditional_t<kOperands == DType::kI8, std::uint32_t, float>;
-  using Shape = cute::Shape<cute::_64, cute::Int<kRows>, cute::Int<kSliceBytes / sizeof(Element)>>;
-  using Instruction = decltype(cute::SM90::GMMA::ss_op_selector<Element, Element, Sum, Shape>());
-
+  // The same in the tensor cores alone.
   __device__ void multiply_run(int steps, Sums<kOperands, kRows>& sums) {
     auto* registers = reinterpret_cast<Register*>(sums);
     int previous = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, cursor_.advance(plan_.stages)) {
-      const std::uint64_t w = describe(shared_.w(cursor_.index, group_));
+      const std::uint64_t w = describe(shared_.w(cursor_.index, group_.index));
       const std::uint64_t x = describe(shared_.x(cursor_.index));
       shared_.filled(cursor_.index).wait(cursor_.lap);
       cute::warpgroup_arrive();
@@ -86,6 +68,23 @@ class Multiplier {
     for (int i = 0; i < kRows / 2; ++i) cute::warpgroup_fence_operand(registers[i]);
   }
 
+ private:
+  // The tensor cores sum FP8 with about 14 bits, so only 512 values of K at a time.
+  static constexpr int kFp8RunSteps = 4;
+  static constexpr int kSliceBytes = 32;  // Of K, in one wgmma.
+  // Waiting for each step frees its stage sooner, and the other warpgroup fills the pause, unless
+  // that one is adding up a run. Either way is 4% faster where it is used.
+  static constexpr int kPendingSteps = kOperands == DType::kF8 && Tile{kRows}.is_large() ? 1 : 0;
+
+  using Element = std::conditional_t<
+      is_float(kOperands),
+      std::conditional_t<kOperands == DType::kF16, cutlass::half_t, cutlass::bfloat16_t>,
+      std::conditional_t<kOperands == DType::kF8, cutlass::float_e4m3_t, std::int8_t>>;
+  using Sum = std::remove_extent_t<Sums<kOperands, kRows>>;
+  using Register = std::conditional_t<kOperands == DType::kI8, std::uint32_t, float>;
+  using Shape = cute::Shape<cute::_64, cute::Int<kRows>, cute::Int<kSliceBytes / sizeof(Element)>>;
+  using Instruction = decltype(cute::SM90::GMMA::ss_op_selector<Element, Element, Sum, Shape>());
+
   // Tells the loaders of the cluster, which both write into this block.
   __device__ void release(int stage) const {
     shared_.emptied(stage).arrive(lane_index(), lane_index() < plan_.cluster_size());
@@ -104,9 +103,9 @@ class Multiplier {
     Instruction::fma(w, x, sums[kIndex]..., static_cast<cute::SM90::GMMA::ScaleOut>(add));
   }
 
-  const Plan& plan_;
-  SharedMemory<kRows> shared_;
-  int group_;
+  const Warpgroup<kRows>& group_;
+  const Plan& plan_ = group_.job.plan;
+  const SharedMemory<kRows>& shared_ = group_.shared;
   Cursor cursor_;
 };
 

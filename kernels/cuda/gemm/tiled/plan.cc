@@ -63,7 +63,8 @@ int band_of(const Gemm& op, const Plan& plan) {
 
 Plan plan_for(const Gemm& op, const DeviceLimits& limits) {
   const int sm_count = op.sm_budget > 0 ? std::min(op.sm_budget, limits.sm_count) : limits.sm_count;
-  const int largest = std::min(most_rows(op.x.values.dtype), round_up(op.out.rows, kRowUnit));
+  const int largest =
+      std::min(most_rows(op.x.values.dtype, op.x.has_groups()), round_up(op.out.rows, kRowUnit));
   Plan best;
   double least = std::numeric_limits<double>::infinity();
   for (int rows = kRowUnit; rows <= largest; rows += kRowUnit) {

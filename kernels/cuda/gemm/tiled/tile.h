@@ -25,7 +25,8 @@ inline constexpr int kMaxSplits = 4;
 inline constexpr int kSplitSumsBytes = 48 << 20;
 
 // As far as the registers go. FP8 holds each sum twice.
-constexpr int most_rows(DType operands) {
+constexpr int most_rows(DType operands, bool line_scales = false) {
+  if (line_scales) return 192;
   return operands == DType::kF8 ? 208 : 256;
 }
 
