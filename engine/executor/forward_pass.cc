@@ -121,17 +121,15 @@ ForwardPass::Placed ForwardPass::place(const StepLayout& layout, const Tactic& t
   const std::int32_t* cache_slots = mailbox_.put(layout.cache_slots);
   for (const Range chunk : step.plan.chunks()) {
     const std::vector<Segment> segments = layout.segments_in(chunk);
-    const auto first_long = std::ranges::find_if(segments, [](auto& s) { return s.rows > 1; });
-    step.batches.push_back(
-        {.rows = chunk.size(),
-         .tokens = tokens + chunk.begin,
-         .last_tokens = last_tokens_,
-         .positions = positions + chunk.begin,
-         .cache_slots = cache_slots + chunk.begin,
-         .segments = {.segments = mailbox_.put(segments),
-                      .count = static_cast<int>(segments.size()),
-                      .decode_count = static_cast<int>(first_long - segments.begin())},
-         .caches = caches_});
+    step.batches.push_back({.rows = chunk.size(),
+                            .tokens = tokens + chunk.begin,
+                            .last_tokens = last_tokens_,
+                            .positions = positions + chunk.begin,
+                            .cache_slots = cache_slots + chunk.begin,
+                            .segments = {.segments = mailbox_.put(segments),
+                                         .count = static_cast<int>(segments.size()),
+                                         .decode_count = layout.decode_count_in(chunk)},
+                            .caches = caches_});
   }
   // Last, because it is the one array whose size differs between steps that share a graph.
   const std::int32_t* block_table = mailbox_.put(layout.block_table);

@@ -52,6 +52,15 @@ std::vector<Segment> StepLayout::segments_in(Range chunk) const {
   return parts;
 }
 
+int StepLayout::decode_count_in(Range chunk) const {
+  const bool cuts_a_segment = std::ranges::none_of(
+      segments, [&](const Segment& segment) { return segment.first_row == chunk.begin; });
+  if (cuts_a_segment) return 0;
+  const std::vector<Segment> parts = segments_in(chunk);
+  const auto first_long = std::ranges::find_if(parts, [](const Segment& s) { return s.rows > 1; });
+  return static_cast<int>(first_long - parts.begin());
+}
+
 StepLayout lay_out(const Forward& step, const SlotTable& slots) {
   const std::vector<Span>& spans = step.spans;
   std::vector<std::size_t> order(spans.size());

@@ -26,6 +26,9 @@ struct StepLayout {
   // The parts of the segments that lie in `chunk`, with rows counted from its start. A sequence
   // that is cut attends, in the later chunk, to the keys that the earlier one wrote.
   std::vector<Segment> segments_in(Range chunk) const;
+  // How many of those, from the first on, attention may treat as decoding. The rest of a cut
+  // sequence is none, however short: its earlier keys are still being written.
+  int decode_count_in(Range chunk) const;
 };
 
 // Spans of one token come first, as attention needs. The slots have applied the step.

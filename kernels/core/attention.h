@@ -81,7 +81,9 @@ struct Segment {
 struct SegmentList {
   const Segment* segments = nullptr;
   int count = 0;
-  int decode_count = 0;  // The first segments have one row each; the rest have any number.
+  // The first segments have one row each; the rest have any number. Kernels fetch early all but the
+  // newest key and value of the first, so no operator that is still in flight may write those.
+  int decode_count = 0;
   const std::int32_t* block_table = nullptr;
 };
 

@@ -5,6 +5,7 @@ weft_library(kernels_cuda
     attention/decode.cu
     attention/prefill.cu
     copy_blocks.cu
+    early_loads.cc
     hold_back.cu
     launcher.cc
     link_stand_in.cu

@@ -15,9 +15,9 @@ __device__ void add(typename Share::Values& values, const typename Share::Packed
 template <typename Share>
 __device__ void normalize(Share& share, const Norm& norm, const typename Share::Packed& weight,
                           typename Share::Values& values) {
-  if (norm.kind == NormKind::kNone) return;
+  if (!Share::kPlain && norm.kind == NormKind::kNone) return;
   const float per_element = 1.0F / share.width();
-  if (norm.kind == NormKind::kLayer) {
+  if (!Share::kPlain && norm.kind == NormKind::kLayer) {
     const float mean = share.reduce(values, Sum(), Sum()) * per_element;
     share.each([&](int i) { values[i] = map([=](float x) { return x - mean; }, values[i]); });
   }
@@ -26,7 +26,7 @@ __device__ void normalize(Share& share, const Norm& norm, const typename Share::
   const float factor = rsqrtf(squares * per_element + norm.epsilon);
   const auto weights = share.unpack(weight);
   share.each([&](int i) { values[i] = values[i] * factor * weights[i]; });
-  if (norm.bias.data != nullptr) add<Share>(values, share.load(norm.bias, 0));
+  if (!Share::kPlain && norm.bias.data != nullptr) add<Share>(values, share.load(norm.bias, 0));
 }
 
 template <typename Share>
@@ -42,6 +42,8 @@ __device__ void prefetch_constants(const Share& share, const AddNorm& op) {
 template <typename Share>
 __device__ void add_norm_row(Share& share, const AddNorm& op, int row,
                              typename Share::Packed weight) {
+  constexpr bool kOptions = !Share::kPlain;
+  const bool normalized_residual = kOptions && op.normalized_residual;
   typename Share::Packed residual;
   auto values = share.with_elements(op.branch, [&]<typename Element>(Element) {
     const auto branch = share.template load<Element>(op.branch, row);
@@ -51,22 +53,22 @@ __device__ void add_norm_row(Share& share, const AddNorm& op, int row,
     share.each([&](int i) { scaled[i] = share.scaled(widen<Element>(branch[i]), factor); });
     return scaled;
   });
-  if (op.bias.data != nullptr) add<Share>(values, share.load(op.bias, 0));
-  if (op.branch_norm.kind != NormKind::kNone) {
+  if (kOptions && op.bias.data != nullptr) add<Share>(values, share.load(op.bias, 0));
+  if (kOptions && op.branch_norm.kind != NormKind::kNone) {
     normalize(share, op.branch_norm, share.load(op.branch_norm.weight, 0), values);
   }
   add<Share>(values, residual);
   const auto sum = share.pack(values);
-  if (!op.normalized_residual) share.store(sum, op.residual, row);
+  if (!normalized_residual) share.store(sum, op.residual, row);
 
 #pragma unroll
-  for (int i = 0; i < kMaxNormOutputs; ++i) {
-    if (i == op.output_count) break;
+  for (int i = 0; i < (kOptions ? kMaxNormOutputs : 1); ++i) {
+    if (i > 0 && i == op.output_count) break;
     const AddNorm::Output& output = op.outputs[i];
     if (i > 0) weight = share.load(output.norm.weight, 0);
     values = share.unpack(sum);
     normalize(share, output.norm, weight, values);
-    if (i == 0 && op.normalized_residual) share.store(share.pack(values), op.residual, row);
+    if (i == 0 && normalized_residual) share.store(share.pack(values), op.residual, row);
     share.store(values, output.rows, row);
   }
 }

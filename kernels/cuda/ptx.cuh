@@ -21,6 +21,31 @@ __device__ inline int warp_index() {
   return threadIdx.x / kWarpSize;
 }
 
+// The value, which the compiler then keeps in a register. Left to itself, ptxas computes addresses
+// anew where they are used, in the time that counts, rather than before a kernel waits for
+// the one before it. All lanes call this together.
+template <typename T>
+__device__ T held(T value) {
+  if constexpr (std::is_pointer_v<T>) {
+    return reinterpret_cast<T>(held(reinterpret_cast<std::uintptr_t>(value)));
+  } else {
+    return __shfl_sync(kAllLanes, value, lane_index());
+  }
+}
+
+__device__ inline std::uint32_t shared_address(const void* pointer) {
+  return __cvta_generic_to_shared(pointer);
+}
+
+__device__ inline uint4 load_chunk(std::uint32_t address) {
+  uint4 chunk;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+               : "r"(address)
+               : "memory");
+  return chunk;
+}
+
 // Counts an arrival and tells whether it was the last of `expected`, which resets the counter. The
 // last one sees all that the others wrote before they arrived.
 __device__ inline bool arrive_last(int* counter, int expected) {
@@ -84,25 +109,6 @@ __device__ uint2 load_words(std::uint32_t address) {
                  : "r"(address));
   }
   return words;
-}
-
-// sum (16 x 8) += a (16 x 16) * the left or right `half` of b. Lane l holds the columns 2 * (l % 4)
-// and the next, of row l / 4 in sum[0] and sum[1] and of row l / 4 + 8 in sum[2] and sum[3].
-template <typename T>
-__device__ void multiply_add(const Fragment& a, const Fragment& b, int half, float (&sum)[4]) {
-#define WEFT_MMA(TYPE)                                                      \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE                \
-      ".f32 "                                                               \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"     \
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])              \
-      : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), \
-        "r"(b.pairs[2 * half]), "r"(b.pairs[2 * half + 1]))
-  if constexpr (std::is_same_v<T, __half>) {
-    WEFT_MMA("f16");
-  } else {
-    WEFT_MMA("bf16");
-  }
-#undef WEFT_MMA
 }
 
 }  // namespace weft::cuda

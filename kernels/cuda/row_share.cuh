@@ -13,6 +13,7 @@ namespace weft::cuda {
 // Each kernel is compiled for the common forms, and again for all. On an H100, the code for the
 // others costs the common ones up to 8%.
 enum class Forms : std::uint8_t {
+  kPlain,   // AddNorm only: a common form, in one block, with none of the options.
   kCommon,  // Unscaled floats in. Floats, or 8 bits with a dynamic scale per row, out.
   kAll,
 };
@@ -34,12 +35,14 @@ void with_forms(const Checker& checker, DType dtype, bool common, Body body) {
   });
 }
 
-// Packets past the end of the row read as zeros and are not written.
+// Packets past the end of the row repeat its last one, and are not written.
 template <typename Half, int kPackets, Forms kForms>
 class RowShare {
  public:
   using Packed = std::array<Packet, kPackets>;
   using Values = std::array<Floats, kPackets>;
+  static constexpr bool kPlain = kForms == Forms::kPlain;
+  using Threads = Team<std::conditional_t<kPlain, LoneBlock, Cluster>>;
 
   __device__ explicit RowShare(int width) : width_(width) {}
 
@@ -50,14 +53,13 @@ class RowShare {
   template <typename Element = Half>
   __device__ auto load(const Matrix& from, int row) const {
     std::array<PacketOf<Element>, kPackets> packed{};
-    each([&](int i) { load_into<Element>(packed[i], from, row, i); });
+    if (reads(from)) each([&](int i) { packed[i] = packet_of<Element>(from, row, i); });
     return packed;
   }
 
   template <typename Element>
   __device__ void load_into(PacketOf<Element>& packet, const Matrix& from, int row, int i) const {
-    const auto* packets = row_of<Element, PacketOf<Element>>(from, row);
-    if (from.data != nullptr && holds(i)) packet = packets[index(i)];
+    if (reads(from)) packet = packet_of<Element>(from, row, i);
   }
 
   // Returns f(Element{}), for the elements that an input has.
@@ -100,7 +102,7 @@ class RowShare {
     each([&](int i) {
       if (holds(i)) write(quantizer(kAll ? quantizer.saturated(values[i]) : values[i]), to, row, i);
     });
-    if (RowTeam::thread() != 0) return;
+    if (Threads::thread() != 0) return;
     to.scales[row] = quantizer.scale();
     if (kAll && to.zeros != nullptr) to.zeros[row] = quantizer.zero();
   }
@@ -110,7 +112,8 @@ class RowShare {
   __device__ float reduce(const Values& values, F f, Combine combine) {
     float total = 0;
     each([&](int i) {
-      if (holds(i)) total = fold(f, total, values[i]);
+      const float with_packet = fold(f, total, values[i]);
+      total = holds(i) ? with_packet : total;
     });
     return team_.reduce(total, combine);
   }
@@ -139,6 +142,16 @@ class RowShare {
   struct Widest {
     __device__ float operator()(float peak, float value) const { return fmaxf(peak, fabsf(value)); }
   };
+
+  __device__ bool reads(const Matrix& from) const {
+    return kPlain || (from.data != nullptr && width_ > 0);
+  }
+
+  template <typename Element>
+  __device__ PacketOf<Element> packet_of(const Matrix& from, int row, int i) const {
+    const unsigned last = static_cast<unsigned>(width_) / kPacketSize - 1;
+    return row_of<Element, PacketOf<Element>>(from, row)[min(index(i), last)];
+  }
 
   __device__ static void write(uint2 bytes, const Rows& to, int row, int i) {
     row_of<std::byte, uint2>(to.values, row)[index(i)] = bytes;
@@ -169,10 +182,10 @@ class RowShare {
     });
   }
 
-  __device__ static int index(int i) { return i * RowTeam::threads() + RowTeam::thread(); }
+  __device__ static unsigned index(int i) { return i * Threads::threads() + Threads::thread(); }
 
   int width_;
-  RowTeam team_;
+  Threads team_;
 };
 
 }  // namespace weft::cuda

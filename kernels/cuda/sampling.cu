@@ -1,7 +1,5 @@
 // A cluster takes one row, and keeps its logits in shared memory through all passes. Where there
 // are no clusters, or the row outgrows one, a lone block keeps them in scratch memory.
-#include <cuda_pipeline_primitives.h>
-
 #include "weft/kernels/core/sampler.h"
 #include "weft/kernels/cuda/ops.h"
 #include "weft/kernels/cuda/row_team.cuh"
@@ -14,6 +12,8 @@ using sampler::TokenKey;
 
 // An upper bound for the shared memory that the kernel declares statically.
 constexpr int kStaticSharedBytes = 12 << 10;
+
+constexpr int kChunkLogits = kChunkBytes / sizeof(float);
 
 struct Tallies {
   // Two take turns, because other blocks may still read the last one.
@@ -46,14 +46,12 @@ class LogitRow {
       if constexpr (kLone) {
         each_of(shard, run, [&](int i, float logit) { logits_[done + i] = logit; });
       } else {
-        for (int i = threadIdx.x; i < run; i += kThreads) {
-          __pipeline_memcpy_async(logits_ + done + i, shard + i, sizeof(float));
-        }
+        fetch(shard, run, shared_address(logits_ + done));
       }
       done += run;
     }
-    __pipeline_commit();
-    __pipeline_wait_prior(0);
+    commit_copies();
+    await_copies<0>();
     __syncthreads();
     replace([](int, float logit) { return sampler::finite_logit(logit); });
   }
@@ -98,12 +96,23 @@ class LogitRow {
   __device__ static bool leads() { return RowTeam::thread() == 0; }
 
  private:
+  __device__ static void fetch(const float* from, int count, std::uint32_t to) {
+    const bool aligned = (reinterpret_cast<std::uintptr_t>(from) | to) % kChunkBytes == 0;
+    const int in_chunks = aligned ? count / kChunkLogits * kChunkLogits : 0;
+    for (int i = threadIdx.x * kChunkLogits; i < in_chunks; i += kThreads * kChunkLogits) {
+      copy_chunk_async(to + i * sizeof(float), from + i, true);
+    }
+    for (int i = in_chunks + threadIdx.x; i < count; i += kThreads) {
+      copy_word_async(to + i * sizeof(float), from + i);
+    }
+  }
+
   // A logit always goes to the same thread, so passes need no barrier between them.
   __device__ void each(auto f) {
     if constexpr (kLone) {
       each_of(logits_, count_, f);
     } else {
-#pragma unroll 4
+#pragma unroll 8
       for (int i = threadIdx.x; i < count_; i += kThreads) f(first_ + i, logits_[i]);
     }
   }
@@ -171,13 +180,14 @@ class LogitRow {
 };
 
 // No block leaves while another reads its histogram: a list() or a max() follows every find_bin().
-__global__ __launch_bounds__(kSampleThreads, 2) void sample_tokens(const SampleTokens op,
+// Three blocks to an SM spill a few registers, and are an eighth faster than two on an H100.
+__global__ __launch_bounds__(kSampleThreads, 3) void sample_tokens(const SampleTokens op,
                                                                    int tokens_per_block) {
   __shared__ Tallies tallies;
-  extern __shared__ TokenKey keys[];
+  extern __shared__ __align__(kChunkBytes) float logits[];
   admit_next_kernel();
-  LogitRow<false> row(op, tokens_per_block, tallies, keys,
-                      reinterpret_cast<float*>(keys + op.max_top_logprobs));
+  LogitRow<false> row(op, tokens_per_block, tallies,
+                      reinterpret_cast<TokenKey*>(logits + tokens_per_block), logits);
   await_previous_kernel();
   row.load(op, RowTeam::row());
   sampler::sample(row, op, RowTeam::row());
@@ -219,7 +229,7 @@ void run(const WriteRecords& op, Launcher& launcher) {
 void run(const SampleTokens& op, Launcher& launcher) {
   if (op.rows == 0) return;
   const int blocks = sample_blocks(op.vocab);
-  const int tokens_per_block = ceil_div(op.vocab, blocks);
+  const int tokens_per_block = round_up(ceil_div(op.vocab, blocks), kChunkLogits);
   Grid grid = grid_of({.blocks = blocks, .threads = kSampleThreads}, op.rows);
   const int key_bytes = op.max_top_logprobs * sizeof(TokenKey);
   grid.shared_bytes = key_bytes + tokens_per_block * sizeof(float);

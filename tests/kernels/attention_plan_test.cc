@@ -24,6 +24,15 @@ TEST(AttentionPlanTest, ALongSequenceIsSplitInAModerateBatch) {
   EXPECT_GT(ContextSplits({0, 32000}, plan_decode(32, kHeads, kSms)).count(), 1);
 }
 
+TEST(AttentionPlanTest, ShortContextsAreSplitOnlyForIdleSms) {
+  EXPECT_EQ(ContextSplits({0, 900}, plan_decode(8, kHeads, kSms)).count(), 2);
+  EXPECT_EQ(ContextSplits({0, 900}, plan_decode(9, kHeads, kSms)).count(), 1);
+}
+
+TEST(AttentionPlanTest, LargeBatchesTakeSmallerBlocks) {
+  EXPECT_LT(plan_decode(2048, kHeads, kSms).warps, plan_decode(32, kHeads, kSms).warps);
+}
+
 TEST(AttentionPlanTest, SplitsCoverEveryKeyOnce) {
   const DecodePlan plan = plan_decode(1, kHeads, kSms);
   for (const Range keys : {Range{0, 1}, Range{0, 4097}, Range{905, 5001}, Range{0, 1 << 20}}) {

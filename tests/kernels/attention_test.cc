@@ -325,6 +325,33 @@ TEST_F(AttentionTest, OneGraphServesAnyContext) {
   }
 }
 
+TEST_F(AttentionTest, DecodeWaitsForTheOperatorThatWritesTheNewestKey) {
+  const Problem problem = make({.sequences = {{1, 1}, {1, 16}, {1, 17}, {1, 200}, {1, 2049}}});
+  const Attention& op = problem.op;
+  const int size = op.heads.head_size;
+  // Each newest key and value is spoilt, and restored by a chain that Attention starts under.
+  std::vector<Activate> writes;
+  for (void* array : {op.cache.keys, op.cache.values}) {
+    for (const Segment& segment : problem.segments) {
+      const int key = segment.context - 1;
+      const int block = problem.table[segment.first_block + key / kKvBlockTokens];
+      const Matrix heads{static_cast<std::uint16_t*>(array) + slot_offset(op.heads, block, 0, key),
+                         op.cache.dtype, op.heads.kv_heads, size, kKvBlockTokens * size};
+      const Matrix saved = poisoned_matrix(heads.dtype, heads.rows, size);
+      stream().launch(Activate{.x = heads, .out = {saved}});
+      stream().launch(Activate{.x = normal_matrix(heads.dtype, heads.rows, size), .out = {heads}});
+      writes.push_back({.x = saved, .out = {heads}});
+    }
+  }
+  stream().synchronize();
+  const auto graph = device().capture(stream(), [&] {
+    for (const Activate& write : writes) stream().launch(write);
+    stream().launch(op);
+  });
+  graph->replay();
+  expect_written(problem);
+}
+
 TEST_F(AttentionTest, RepeatsBitForBit) {
   const Attention op = make({.sequences = {{1, 4000}, {1, 900}, {100, 300}}}).op;
   stream().launch(op);

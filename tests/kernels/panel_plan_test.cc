@@ -78,6 +78,11 @@ TEST(PanelPlan, SplitsKOnlyWhereThereAreTooFewColumns) {
   EXPECT_EQ(plan_for(packed(32, 4096, 128), kH100).splits, 1);
 }
 
+TEST(PanelPlan, KeepsTheRingNoLongerThanABlocksSteps) {
+  EXPECT_EQ(plan_for(packed(1, 4096, 4096), kH100).stages, 4);
+  EXPECT_GT(plan_for(packed(1, 4096, 14336), kH100).stages, 4);
+}
+
 TEST(PanelPlan, LeavesLargeClustersForTheScratchWhenTheyWouldFillTheGpu) {
   EXPECT_TRUE(plan_for(packed(64, 6144, 4096), kH100).clustered);
   EXPECT_FALSE(plan_for(packed(64, 4096, 4096), kH100).clustered);

@@ -133,8 +133,8 @@ __global__ __launch_bounds__(kThreads,
   const Range newest = group.keys_of(min(tile.first_query + kPrefillQueries, group.size()) - 1);
   const int first_key = oldest.begin / kStepKeys * kStepKeys;
   const int steps = ceil_div(newest.end - first_key, kStepKeys);
-  KvReader<Stored, kKvBlockTokens, kKvBlockTokens> reader(op, tile.segment, kv_head,
-                                                          {oldest.begin, newest.end}, first_key);
+  KvReader<Stored, kKvBlockTokens> reader(op, tile.segment, kv_head, {oldest.begin, newest.end},
+                                          first_key);
   const auto load = [&](int step) {
     constexpr int kPieces = kStepKeys / kKvBlockTokens;
 #pragma unroll

@@ -21,9 +21,7 @@ struct SharedHeads {
 
   std::uint32_t address;
 
-  __device__ static SharedHeads at(void* memory) {
-    return {static_cast<std::uint32_t>(__cvta_generic_to_shared(memory))};
-  }
+  __device__ static SharedHeads at(void* memory) { return {shared_address(memory)}; }
   __device__ static int offset_of(int row, int chunk) {
     return row * kRowBytes + (chunk ^ (row % 8 / (kChunks == 4 ? 2 : 1))) * kChunkBytes;
   }
@@ -128,22 +126,6 @@ class QueryGroup {
     });
   }
 
-  // The same in the order of interleaved keys, and at once.
-  template <int kRows, int kThreads>
-  __device__ void load_interleaved(const Matrix& queries, int first, std::byte* to) const {
-    constexpr int kRuns = kHeadSize / 16;
-    for (int i = threadIdx.x % kThreads; i < kRows * kRuns; i += kThreads) {
-      const int row = i / kRuns;
-      const int chunk = i % kRuns * 2;
-      const auto* from =
-          reinterpret_cast<const uint4*>(head_in(queries, min(first + row, size() - 1)));
-      const uint4 a = first + row < size() ? from[chunk] : uint4{};
-      const uint4 b = first + row < size() ? from[chunk + 1] : uint4{};
-      *reinterpret_cast<uint4*>(to + Shared::offset_of(row, chunk)) = {a.x, a.z, b.x, b.z};
-      *reinterpret_cast<uint4*>(to + Shared::offset_of(row, chunk + 1)) = {a.y, a.w, b.y, b.w};
-    }
-  }
-
   // Writes out those of a warp's kRows results that belong to the group.
   template <int kRows>
   __device__ void store(const std::byte* shared, int first, const Matrix& out) const {
@@ -167,41 +149,42 @@ class QueryGroup {
   int window_;
 };
 
+enum class Reuse : std::uint8_t { kNone, kByOtherBlocks };
+
 // Reads one KV head of a sequence in pieces of kKeys keys that start at `first_key` and lie
-// kStride keys apart. Keys outside `keys` arrive as zeros: a mask cannot undo a stale NaN in V.
-// All lanes of a warp call each method together.
-template <typename Shared, int kKeys, int kStride>
+// `stride` keys apart. Keys outside `keys` arrive as zeros: a mask cannot undo a stale NaN in V.
+template <typename Shared, int kKeys, Reuse kReuse = Reuse::kByOtherBlocks>
 class KvReader {
   static_assert(kKvBlockTokens % kKeys == 0, "a piece lies within one cache block");
 
  public:
   __device__ KvReader(const Attention& op, const Segment& segment, int kv_head, Range keys,
-                      int first_key)
+                      int first_key, int stride = kKeys)
       : op_(op),
         first_block_(segment.first_block),
         kv_head_(kv_head),
         keys_(keys),
-        first_key_(first_key) {
+        first_key_(first_key),
+        stride_(stride) {
     look_up(0);
   }
 
-  // Starts copying a piece, with kThreads consecutive threads. Pieces must be taken in order.
+  // Starts copying a piece, with kThreads consecutive threads, which are whole warps. Pieces must
+  // be taken in order.
   template <int kThreads>
   __device__ void load(int piece, Shared keys, Shared values) {
     if (piece % kWarpSize == 0 && piece > 0) look_up(piece);
     const int first = key_of(piece);
     const ChunkShare<Shared, kThreads> share;
-    const std::int64_t block = __shfl_sync(kAllLanes, lane_block_, piece % kWarpSize);
-    const int slot = static_cast<unsigned>(first) % kKvBlockTokens + share.first_row;
-    const std::int64_t head = (block * op_.heads.kv_heads + kv_head_) * kKvBlockTokens + slot;
-    const std::int64_t at = head * Shared::kHeadBytes + share.byte();
+    const int block = __shfl_sync(kAllLanes, lane_block_, piece % kWarpSize);
+    const std::int64_t at = byte_of(block, first + share.first_row) + share.byte();
     const std::byte* from_keys = static_cast<std::byte*>(op_.cache.keys) + at;
     const std::byte* from_values = static_cast<std::byte*>(op_.cache.values) + at;
     const auto copy_rows = [&](auto wanted) {
       share.template for_each<kKeys>([&](int rows, int offset) {
         const bool present = wanted(first + share.first_row + rows);
-        copy_chunk_async(keys.address + offset, from_keys + rows * Shared::kHeadBytes, present);
-        copy_chunk_async(values.address + offset, from_values + rows * Shared::kHeadBytes, present);
+        copy(keys.address + offset, from_keys + rows * Shared::kHeadBytes, present);
+        copy(values.address + offset, from_values + rows * Shared::kHeadBytes, present);
       });
     };
     if (first >= keys_.begin && first + kKeys <= keys_.end) {
@@ -211,13 +194,29 @@ class KvReader {
     }
   }
 
-  __device__ int key_of(int piece) const { return first_key_ + piece * kStride; }
+  __device__ int key_of(int piece) const { return first_key_ + piece * stride_; }
 
  private:
+  __device__ static void copy(std::uint32_t to, const void* from, bool present) {
+    if constexpr (kReuse == Reuse::kNone) {
+      stream_chunk_async(to, from, present);
+    } else {
+      copy_chunk_async(to, from, present);
+    }
+  }
+
+  __device__ int block_of(unsigned key) const {
+    return op_.batch.block_table[first_block_ + key / kKvBlockTokens];
+  }
+  __device__ std::int64_t byte_of(std::int64_t block, unsigned key) const {
+    const std::int64_t page = block * op_.heads.kv_heads + kv_head_;
+    return (page * kKvBlockTokens + key % kKvBlockTokens) * Shared::kHeadBytes;
+  }
+
   // Each lane fetches the block of one of the next pieces, so copies seldom wait for the table.
   __device__ void look_up(int piece) {
     const unsigned key = key_of(piece + lane_index());
-    lane_block_ = key < keys_.end ? op_.batch.block_table[first_block_ + key / kKvBlockTokens] : 0;
+    lane_block_ = key < keys_.end ? block_of(key) : 0;
   }
 
   const Attention& op_;
@@ -225,6 +224,7 @@ class KvReader {
   int kv_head_;
   Range keys_;
   int first_key_;
+  int stride_;
   int lane_block_ = 0;
 };
 

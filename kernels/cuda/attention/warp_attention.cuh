@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "weft/kernels/cuda/attention/tiles.cuh"
+#include "weft/kernels/cuda/mma.cuh"
 
 namespace weft::cuda::attention {
 
@@ -101,8 +102,9 @@ class WarpAttention {
                                     Sums<kColumns>& sums) {
 #pragma unroll
     for (int m = 0; m < kRowTiles; ++m) {
-      multiply_add<T>(a[m], b, 0, sums.tiles[m][2 * n]);
-      multiply_add<T>(a[m], b, 1, sums.tiles[m][2 * n + 1]);
+      const uint4 rows{a[m].pairs[0], a[m].pairs[1], a[m].pairs[2], a[m].pairs[3]};
+      mma<T>(sums.tiles[m][2 * n], rows, {b.pairs[0], b.pairs[1]});
+      mma<T>(sums.tiles[m][2 * n + 1], rows, {b.pairs[2], b.pairs[3]});
     }
   }
 

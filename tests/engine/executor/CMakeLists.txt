@@ -1,1 +1,2 @@
-weft_test(executor SOURCES executor_test.cc LIBRARIES weft::executor weft::backend_cpu)
+weft_test(executor SOURCES executor_test.cc layout_test.cc
+  LIBRARIES weft::executor weft::backend_cpu)

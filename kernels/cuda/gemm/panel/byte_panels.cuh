@@ -84,8 +84,7 @@ __device__ void copy_scales(const Rows& from, int first_row, int step, std::uint
     // Past the end the sums are 0, and any scale serves.
     const int group = min(step * kUnits + index / kRows, groups - 1);
     if (index >= kRows * kUnits || row >= from.values.rows) continue;
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to + index * 4),
-                 "l"(from.scales + row * groups + group));
+    copy_word_async(to + index * 4, from.scales + row * groups + group);
   }
 }
 

@@ -6,6 +6,8 @@
 #include <cutlass/arch/barrier.h>
 #include <cutlass/arch/reg_reconfig.h>
 
+#include "weft/kernels/cuda/clock.cuh"
+#include "weft/kernels/cuda/early_loads.h"
 #include "weft/kernels/cuda/gemm/panel/byte_panels.cuh"
 #include "weft/kernels/cuda/gemm/panel/finish.cuh"
 #include "weft/kernels/cuda/gemm/panel/wgmma_sums.cuh"
@@ -20,7 +22,9 @@ struct Maps {
   CUtensorMap weights;
   CUtensorMap scales;
   CUtensorMap zeros;
-  int stage_bytes = 0;  // That all copies bring.
+  int stage_bytes = 0;   // That all copies bring.
+  int early_blocks = 0;  // That start under the kernel before.
+  int period_ns = 0;     // Between the stages that they fill early.
 };
 
 inline void map_weights(const Job<PackedWeights>& job, Maps& maps) {
@@ -59,6 +63,7 @@ struct Ring {
   std::byte* stages;
   Barrier* filled;
   Barrier* emptied;
+  volatile bool* rows_ready;  // A hint for the loader, which cannot both wait and keep time.
 };
 
 template <typename Panels>
@@ -74,13 +79,12 @@ class Loader {
   __device__ void run(Range steps) const {
     if (!kCopiesScales && !leads_) return;
     const int stages = job_.plan.stages;
-    const int ahead = min(stages, steps.size());
-    if (leads_ && ahead > 0) cute::prefetch_tma_descriptor(&maps_.x);
-    for (int i = 0; i < ahead; ++i) fetch_weights(steps.begin + i, i);
+    int ahead = leads_ ? fill_early(steps) : 0;
+    if (kCopiesScales) ahead = __reduce_max_sync(kAllLanes, ahead);
     await_previous_kernel();
-    admit_next_kernel();
     Cursor cursor;
     for (int step = steps.begin; step < steps.end; ++step, cursor.advance(stages)) {
+      if (steps.end - step <= kAdmittingSteps) admit_next_kernel();
       if (step >= steps.begin + ahead) {
         ring_.emptied[cursor.index].wait(cursor.lap ^ 1);
         fetch_weights(step, cursor.index);
@@ -92,12 +96,28 @@ class Loader {
 
  private:
   static constexpr Tile kTile = Panels::kTile;
+  // The next kernel is admitted so many steps before the last loads, so that its own follow them.
+  static constexpr int kAdmittingSteps = 4;
   using Hint = cute::TMA::CacheHintSm90;
   using Block = Share<kTile>;
 
   __device__ std::byte* stage(int index) const { return ring_.stages + index * job_.stage.bytes; }
   __device__ std::uint64_t* filled(int index) const {
     return reinterpret_cast<std::uint64_t*>(ring_.filled + index);
+  }
+
+  // Returns the number of steps whose weights it asked for before the rows were ready.
+  __device__ int fill_early(Range steps) const {
+    const int most = min(job_.plan.stages, steps.size());
+    if (most > 0) cute::prefetch_tma_descriptor(&maps_.x);
+    const bool early = blockIdx.z * gridDim.x + blockIdx.x < maps_.early_blocks;
+    Metronome metronome(early ? maps_.period_ns : 0);
+    for (int i = 0; i < most; ++i) {
+      if (steps.size() - i <= kAdmittingSteps) admit_next_kernel();
+      if (i > 0 && !metronome.await_beat([&] { return *ring_.rows_ready; })) return i;
+      fetch_weights(steps.begin + i, i);
+    }
+    return most;
   }
 
   __device__ void fetch_weights(int step, int index) const {
@@ -156,8 +176,14 @@ constexpr int threads_of(const Tile& tile) {
   return kThreads + (tile.blocks_per_sm() == 1 ? 4 : 1) * kWarpSize;
 }
 
+// The tiles of a decode step keep to the registers of three blocks, so that one fits beside a block
+// of decode attention. That saves an H100 4% of such a step.
+constexpr int register_shares_of(const Tile& tile) {
+  return tile.rows == kMmaRows ? 3 : tile.blocks_per_sm();
+}
+
 template <typename Panels>
-__global__ void __launch_bounds__(threads_of(Panels::kTile), Panels::kTile.blocks_per_sm())
+__global__ void __launch_bounds__(threads_of(Panels::kTile), register_shares_of(Panels::kTile))
     panel_gemm(const __grid_constant__ Job<typename Panels::Weights> job,
                const __grid_constant__ Maps maps) {
   constexpr Tile kTile = Panels::kTile;
@@ -166,13 +192,15 @@ __global__ void __launch_bounds__(threads_of(Panels::kTile), Panels::kTile.block
   const int stages = job.plan.stages;
   auto* barriers =
       reinterpret_cast<Barrier*>(shared + max(stages * job.stage.bytes, kTile.sum_bytes()));
-  const Ring ring{shared, barriers, barriers + kMaxStages};
+  const Ring ring{shared, barriers, barriers + kMaxStages,
+                  reinterpret_cast<bool*>(barriers + 2 * kMaxStages)};
   const Share<kTile> share;
   const Range steps = share.steps(job.problem);
 
   if (threadIdx.x < stages) {
     ring.filled[threadIdx.x].init(Loader<Panels>::kCopiesScales ? 1 + kWarpSize : 1);
     ring.emptied[threadIdx.x].init(kWarps);
+    *ring.rows_ready = false;
     cutlass::arch::fence_barrier_init();
   }
   __syncthreads();
@@ -185,6 +213,8 @@ __global__ void __launch_bounds__(threads_of(Panels::kTile), Panels::kTile.block
     const Panels panels(job, share);
     typename Panels::Totals totals;
     Cursor cursor;
+    await_previous_kernel();
+    if (threadIdx.x == 0) *ring.rows_ready = true;
 #pragma unroll 1
     for (int step = steps.begin; step < steps.end; ++step, cursor.advance(stages)) {
       ring.filled[cursor.index].wait(cursor.lap);
@@ -192,7 +222,6 @@ __global__ void __launch_bounds__(threads_of(Panels::kTile), Panels::kTile.block
       __syncwarp();
       if (lane_index() == 0) ring.emptied[cursor.index].arrive();
     }
-    await_previous_kernel();
     Finisher<SumOf<typename Panels::Element>, kTile>(job.output, shared).run(totals.values);
   }
 }
@@ -209,6 +238,11 @@ void run(const Job<typename Panels::Weights>& job, const Launcher& launcher) {
   }
   Grid grid = job.grid(launcher);
   grid.threads = threads_of(tile);
+  if (grid.blocks.y == 1) {
+    maps.early_blocks = std::min<int>(grid.blocks.x * grid.blocks.z,
+                                      tile.blocks_per_sm() * launcher.limits().sm_count);
+    maps.period_ns = early_load_period_ns(std::int64_t{maps.early_blocks} * job.stage.x);
+  }
   launch("multiplying panels", panel_gemm<Panels>, grid, launcher, job, maps);
 }
 

@@ -55,8 +55,11 @@ Plan plan_among(std::span<const Tile> tiles, bool hopper, const Problem& problem
     return (room - Plan::kBarrierBytes) / Stage(problem, plan.tile).bytes;
   };
   const int blocks = stages_with(plan.tile.blocks_per_sm()) >= 2 ? plan.tile.blocks_per_sm() : 1;
-  plan.stages = std::min(stages_with(blocks), hopper ? kMaxStages : kMaxAmpereStages);
   plan.splits = pick_splits(problem, plan.tile, blocks, limits.sm_count);
+  // A ring that is no longer than a block's steps leaves room for the kernels around it.
+  const int steps = ceil_div(problem.units, plan.tile.warps_deep * plan.splits);
+  plan.stages =
+      std::min(stages_with(blocks), hopper ? std::clamp(steps, 2, kMaxStages) : kMaxAmpereStages);
   const double fill = fill_of(plan.splits * tiles_of(problem, plan.tile), limits.sm_count);
   plan.clustered = hopper && (plan.splits <= 2 || fill < kMostClusterFill);
   return plan;

@@ -1,8 +1,8 @@
 // A warp's sums, and adding products to them with mma.sync.
 #pragma once
 
-#include "weft/kernels/cuda/gemm/mma.cuh"
 #include "weft/kernels/cuda/gemm/panel/tile.h"
+#include "weft/kernels/cuda/mma.cuh"
 #include "weft/kernels/cuda/ptx.cuh"
 
 namespace weft::cuda::panel {
@@ -16,10 +16,6 @@ struct Batch {
   static constexpr int kSlices = kLineSlices / kPanels;
   uint4 fragments[kSlices][kPanels];
 };
-
-__device__ inline std::uint32_t shared_address(const void* pointer) {
-  return __cvta_generic_to_shared(pointer);
-}
 
 // Where the 16-byte pieces of lines lie, counted from a multiple of kSwizzleBytes. The same piece
 // of eight lines covers all banks.

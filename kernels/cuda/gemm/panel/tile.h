@@ -77,7 +77,7 @@ struct Stage {
 };
 
 struct Plan {
-  static constexpr int kBarrierBytes = 2 * kMaxStages * 8;
+  static constexpr int kBarrierBytes = (2 * kMaxStages + 1) * 8;  // And a flag.
 
   bool hopper = false;  // Which of the two kernels.
   Tile tile;
