@@ -32,7 +32,8 @@ Tail AttentionStage::run(const Chunk& chunk, const Context& ctx) const {
                               .batch = batch.segments,
                               .scale = parts_.spec.attention_scale,
                               .window = parts_.spec.window,
-                              .out = mixed});
+                              .out = mixed,
+                              .sm_budget = ctx.gemm.sm_budget});
   if (parts_.out.input_format().dtype == mixed.dtype) return parts_.out.deferred({mixed});
   // A token's scale spans all its heads, which no one block of the attention kernel sees.
   return parts_.out.deferred(parts_.out.activated_input(Activation::kIdentity, mixed, {}, ctx));

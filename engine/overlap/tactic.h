@@ -16,8 +16,7 @@ struct Tactic {
   int chunks = 1;
   Reduce reduce = Reduce::kNccl;
   GemmEngine gemm = GemmEngine::kAuto;
-  // The most SMs that a GEMM beside a collective takes, and so the size of the waves that cuts try
-  // to fill. 0 is all SMs, whatever their number.
+  // The most SMs that a GEMM or attention takes beside a collective. 0 is all.
   int gemm_sms = 0;
   // The first chunk's share of the rows. 0 gives all chunks the same work.
   double first_share = 0;

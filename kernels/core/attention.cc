@@ -35,6 +35,7 @@ void check_batch(const Checker& checker, const SegmentList& batch, int rows) {
 void check(const Attention& op) {
   const Checker checker("Attention");
   check_heads(checker, op.heads);
+  checker.that(op.sm_budget >= 0, "sm_budget is negative; 0 stands for all SMs");
   const int rows = op.queries.rows;
   const int width = op.heads.query_heads * op.heads.head_size;
   checker.floats("queries", op.queries);

@@ -94,8 +94,9 @@ struct Attention {
   KvCache cache;
   SegmentList batch;
   float scale = 1;
-  int window = 0;  // If positive, position i sees only the keys after i - window.
-  Matrix out;      // Shaped as the queries.
+  int window = 0;     // If positive, position i sees only the keys after i - window.
+  Matrix out;         // Shaped as the queries.
+  int sm_budget = 0;  // As in Gemm. It binds the kernel whose blocks stay, for prefill on Hopper.
 };
 
 // The positions that a row at `position` attends to.

@@ -6,8 +6,8 @@
 
 namespace weft {
 
-// out = function(gate) * up, where gate and up are the left and the right half of a product. Either
-// they or the result are rounded to the product's dtype before `out` is quantized.
+// out = function(gate) * up, where gate and up are the left and the right half of a product. They
+// may be rounded to the product's dtype, or if that is bfloat16, the result before it is quantized.
 struct GatedGemm {
   // Its `out` is [M, 2 * width] floats. It is only a place to work in, and may keep any content.
   Gemm product;

@@ -26,12 +26,25 @@ target_compile_options(weft_kernels_cuda PRIVATE
 target_compile_definitions(weft_kernels_cuda PRIVATE
   $<$<COMPILE_LANGUAGE:CXX>:WEFT_HAS_ADA_CODE=$<BOOL:${WEFT_CUDA_ADA}>>
   $<$<COMPILE_LANGUAGE:CXX>:WEFT_HAS_HOPPER_CODE=$<BOOL:${WEFT_CUDA_HOPPER}>>)
+
+# Kernels for some GPUs only.
+function(weft_kernel_objects name architectures)
+  add_library(${name} OBJECT ${ARGN})
+  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  target_include_directories(${name} PRIVATE
+    $<TARGET_PROPERTY:weft_kernels_cuda,INCLUDE_DIRECTORIES>)
+  target_compile_options(${name} PRIVATE --expt-relaxed-constexpr)
+  target_link_libraries(${name} PRIVATE CUTLASS::headers)
+  target_sources(weft_kernels_cuda PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+set(hopper ${WEFT_CUDA_ARCHITECTURES})
+list(FILTER hopper INCLUDE REGEX "^90a")
+
 add_subdirectory(gemm)
 
 if(WEFT_CUDA_HOPPER)
-  set(hopper ${WEFT_CUDA_ARCHITECTURES})
-  list(FILTER hopper INCLUDE REGEX "^90a")
-  weft_gemm_objects(weft_attention_hopper "${hopper}" attention/hopper/prefill.cu)
+  weft_kernel_objects(weft_attention_hopper "${hopper}" attention/hopper/prefill.cu)
 endif()
 set_source_files_properties(attention/attention.cu PROPERTIES
   COMPILE_DEFINITIONS WEFT_HAS_HOPPER_CODE=$<BOOL:${WEFT_CUDA_HOPPER}>)

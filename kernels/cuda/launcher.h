@@ -33,6 +33,10 @@ struct DeviceLimits {
   int shared_bytes_per_block = 0;
   int capability = kHopper;  // One of the three above: whose instructions the kernels may use.
 
+  // A budget of 0 is all.
+  constexpr int sms_within(int budget) const {
+    return budget > 0 && budget < sm_count ? budget : sm_count;
+  }
   constexpr bool has_fp8() const { return capability >= kAda; }
   // Clusters, wgmma and programmatic dependent launch.
   constexpr bool is_hopper() const { return capability == kHopper; }

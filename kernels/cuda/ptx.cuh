@@ -17,6 +17,11 @@ __device__ inline int lane_index() {
   return threadIdx.x % kWarpSize;
 }
 
+// Tells the compiler that all lanes hold the same, which it then keeps in a uniform register.
+__device__ inline int uniform(int value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
 __device__ inline int warp_index() {
   return threadIdx.x / kWarpSize;
 }

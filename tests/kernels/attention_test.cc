@@ -387,6 +387,19 @@ TEST_F(AttentionTest, CuttingAPrefillChangesNoBit) {
   }
 }
 
+TEST_F(AttentionTest, AnSmBudgetChangesNoBit) {
+  const Case c{.sequences = {{1, 70}, {400, 400}, {90, 300}}};
+  for (const int budget : {1, 5, 1000}) {
+    Attention op = make(c).op;
+    stream().launch(op);
+    const std::vector<double> expected = read(op.out);
+    op.out = poisoned_matrix(op.out.dtype, op.out.rows, op.out.cols);
+    op.sm_budget = budget;
+    stream().launch(op);
+    EXPECT_TRUE(all_close(read(op.out), expected, 0, 0)) << budget;
+  }
+}
+
 TEST_F(AttentionTest, AcceptsNoRowsAndNoHeads) {
   expect_correct({.sequences = {}});
   expect_correct({.heads = {.head_size = 64, .group = 3}});
@@ -404,6 +417,7 @@ TEST_F(AttentionTest, RefusesInconsistentArguments) {
   EXPECT_THAT(error_after([](Attention& op) { op.batch.decode_count = 3; }), HasSubstr("3 decode"));
   EXPECT_THAT(error_after([](Attention& op) { op.scale = NAN; }), HasSubstr("scale"));
   EXPECT_THAT(error_after([](Attention& op) { op.window = -1; }), HasSubstr("window"));
+  EXPECT_THAT(error_after([](Attention& op) { op.sm_budget = -1; }), HasSubstr("sm_budget"));
 }
 
 TEST_F(AttentionTest, CudaNamesWhatItCannotRun) {

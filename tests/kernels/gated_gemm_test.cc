@@ -16,9 +16,10 @@ struct Case {
   int depth = 48;
   int sm_budget = 0;
   Scaling scaling{};
+  float bias = 0;  // Its mean.
 };
 
-// Gate and up are small multiples of 1/8, which every dtype holds, so only the result is rounded.
+// Gate and up are small multiples of 1/4, which every dtype holds, so only the result is rounded.
 class GatedGemmTest : public ProductTest {
  protected:
   std::vector<float> sparse_signs(int rows, int cols) {
@@ -38,15 +39,22 @@ class GatedGemmTest : public ProductTest {
 
   GatedGemm random_op(const Case& c) {
     std::vector<float> bias(2 * c.width);
-    std::ranges::generate(bias, [&] { return between(-8, 8) / 8.F; });
-    return {.product = {.x = operand(c.operands, c.scaling, c.rows, c.depth),
-                        .w = operand(c.operands, c.scaling, 2 * c.width, c.depth),
-                        .bias = matrix_of(bias, c.floats, 1, 2 * c.width),
-                        .out = poisoned_matrix(c.floats, c.rows, 2 * c.width),
-                        .sm_budget = c.sm_budget},
-            .function = c.function,
-            .out = c.quantizes ? poisoned_rows(kI8, c.rows, c.width)
-                               : Rows{guarded_matrix(c.floats, c.rows, c.width, 8)}};
+    std::ranges::generate(bias, [&] { return c.bias + between(-4, 4) / 4.F; });
+    const bool zeros = c.scaling.has_zeros();
+    Gemm gemm{.x = operand(c.operands, c.scaling, c.rows, c.depth),
+              .w = operand(c.operands, zeros ? Scaling{} : c.scaling, 2 * c.width, c.depth),
+              .bias = matrix_of(bias, c.floats, 1, 2 * c.width),
+              .out = poisoned_matrix(c.floats, c.rows, 2 * c.width),
+              .sm_budget = c.sm_budget};
+    if (zeros) {
+      std::vector<std::int32_t> points(c.rows);
+      std::ranges::generate(points, [&] { return between(-2, 2); });
+      gemm.x.zeros = upload(points);
+      gemm.w_sums = sums_of(gemm.w.values);
+    }
+    return {gemm, c.function,
+            c.quantizes ? poisoned_rows(kI8, c.rows, c.width)
+                        : Rows{guarded_matrix(c.floats, c.rows, c.width, 8)}};
   }
 
   void expect_correct(const Case& c) {
@@ -112,6 +120,18 @@ TEST_F(GatedGemmTest, TakesScalesPerGroup) {
                     .width = 200,
                     .depth = 1168,
                     .scaling = {Scaling::Kind::kPerGroup}});
+  }
+}
+
+TEST_F(GatedGemmTest, SubtractsZeroPoints) {
+  for (const int rows : {3, 150}) {
+    expect_correct({.rows = rows, .width = 72, .scaling = {Scaling::Kind::kAsymmetric}});
+  }
+}
+
+TEST_F(GatedGemmTest, QuantizesAResultBeyondTheRangeOfFloat16) {
+  for (const int rows : {1, 40}) {
+    expect_correct({.floats = kF16, .quantizes = true, .rows = rows, .width = 16, .bias = 296});
   }
 }
 

@@ -1,5 +1,6 @@
 // Gemm with zero points, fixed scales, scales per group and raw sums.
 #include "product_test.h"
+#include "split_products.h"
 
 namespace weft::test {
 namespace {
@@ -55,12 +56,6 @@ class GemmScalingTest : public ProductTest {
         matrix_of(std::span(operand.scales).first(count), kF32, 1, count, 1024).data);
     if (!operand.zeros.empty()) result.zeros = upload(operand.zeros);
     return result;
-  }
-
-  const std::int32_t* sums_of(const Matrix& w) {
-    std::vector<std::int32_t> sums(w.rows);
-    for (int i = 0; const double code : read(w)) sums[i++ / w.cols] += static_cast<int>(code);
-    return upload(sums);
   }
 
   Gemm gemm_of(const Operand& x, const Operand& w, int rows) {
@@ -120,6 +115,9 @@ class GemmScalingTest : public ProductTest {
       // On one SM each of these takes a tile of its own size.
       expect_correct(format, 136, 2320,
                      std::array{13, 29, 45, 61, 77, 93, 109, 125, 141, 157, 173, 189}, 1);
+      for (const auto [rows, cols, bytes, budget] : kSplitProducts) {
+        expect_correct(format, cols, bytes, std::array{rows}, budget);
+      }
       for (const int budget : {1, 3, 16}) {
         expect_correct(format, 504, 272, std::array{129, 510}, budget);
       }

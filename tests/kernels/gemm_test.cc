@@ -2,6 +2,7 @@
 #include <cmath>
 #include <string>
 
+#include "split_products.h"
 #include "weft/tests/device/device_test.h"
 #include "weft/tests/support/errors.h"
 
@@ -142,11 +143,12 @@ TEST_F(GemmTest, AddsUpTheSplitsOfADeepProductInAFixedOrder) {
   if (!on_cuda()) GTEST_SKIP() << "the CPU splits nothing";
   for (const Types types : all_types()) {
     if (types.engine != GemmEngine::kOwn || types.out == kF32) continue;
-    for (const int rows : {11, 100, 300}) {
-      const Gemm op = random_gemm({rows, 136, 4112}, types);
+    for (const auto [rows, cols, bytes, budget] : kSplitProducts) {
+      Gemm op = random_gemm({rows, cols, bytes / size_of(types.operands)}, types);
+      op.sm_budget = budget;
       expect_correct(op);
       const std::vector<double> first = read(op.out);
-      for (int i = 0; i < 3; ++i) EXPECT_EQ(result(op), first);
+      for (int i = 0; i < 2; ++i) EXPECT_EQ(result(for_rows(op, {0, rows})), first);
     }
   }
 }
@@ -227,7 +229,7 @@ TEST_F(GemmTest, SumsInt8Exactly) {
 TEST_F(GemmTest, GivesARowTheSameBitsInAnyBatch) {
   constexpr Shape kShape{.m = 203, .n = 104, .k = 1040};
   for (const Types types : all_types()) {
-    if (on_cuda() && types.operands != kI8) continue;  // cuBLASLt orders K as it likes.
+    if (on_cuda() && types.operands != kI8) continue;  // The order of K follows the shape.
     const Gemm op = random_gemm(kShape, types);
     const std::vector<double> whole = result(op);
     for (const Range rows : {Range{0, 1}, Range{202, 203}, Range{5, 24}, Range{61, 190}}) {

@@ -52,6 +52,12 @@ class ProductTest : public DeviceTest {
     return to.slice_rows({0, from.rows});
   }
 
+  const std::int32_t* sums_of(const Matrix& w) {
+    std::vector<std::int32_t> sums(w.rows);
+    for (int i = 0; const double code : read(w)) sums[i++ / w.cols] += static_cast<int>(code);
+    return upload(sums);
+  }
+
   // x * transpose(w) + bias, of dense rows. The bias may be empty.
   static std::vector<double> product(std::span<const double> x, std::span<const double> w,
                                      std::span<const double> bias, int rows, int cols) {

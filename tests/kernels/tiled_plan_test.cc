@@ -4,6 +4,7 @@
 #include <random>
 #include <set>
 
+#include "split_products.h"
 #include "weft/kernels/cuda/gemm/tiled/plan.h"
 
 namespace weft::cuda::tiled {
@@ -25,7 +26,8 @@ void for_random_products(const std::function<void(const Gemm&, const Plan&)>& te
   };
   for (int i = 0; i < 500; ++i) {
     const DType operands = std::array{DType::kI8, DType::kF8, DType::kBF16}[i % 3];
-    const Gemm op = shaped(up_to(13), 8 * up_to(12), 16 * up_to(11), operands, i % 2 * up_to(8));
+    Gemm op = shaped(up_to(13), 8 * up_to(12), 16 * up_to(11), operands, i % 2 * up_to(8));
+    if (operands == DType::kF8 && i % 5 < 2) op.x.scaling.kind = Scaling::Kind::kPerGroup;
     SCOPED_TRACE(testing::Message() << op.out.rows << " x " << op.out.cols << " x "
                                     << op.x.values.cols << " on " << op.sm_budget);
     test(op, plan_for(op, kH100));
@@ -57,7 +59,7 @@ TEST(TiledPlan, KeepsToTheBudgetAndToTheMemoryThatThereIs) {
     const int blocks = plan.clusters * plan.cluster_size();
     EXPECT_GT(blocks, 0);
     EXPECT_LE(blocks, std::min(op.sm_budget > 0 ? op.sm_budget : 132, 132));
-    EXPECT_LE(plan.tile.rows, most_rows(op.x.values.dtype));
+    EXPECT_LE(plan.tile.rows, most_rows(op.x.values.dtype, op.x.has_groups()));
     EXPECT_GE(plan.stages, 4);
     EXPECT_LE(plan.shared_bytes(), kH100.shared_bytes_per_block);
     if (plan.splits == 1) return;
@@ -86,7 +88,18 @@ TEST(TiledPlan, ReadsTheWeightsOnceForAllTheRowsThatTheCacheHolds) {
   EXPECT_EQ(2 * deep.band, deep.height);
 }
 
-// The GEMM's tests count on this to run every instance of the kernel.
+// The GEMM's tests count on these two to run every path of the kernel.
+TEST(TiledPlan, SplitsTheProductsThatAreMeantToBeSplit) {
+  std::set<int> tiles;
+  for (const auto [rows, cols, bytes, budget] : test::kSplitProducts) {
+    const Plan plan = plan_for(shaped(rows, cols, bytes, DType::kF8, budget), kH100);
+    EXPECT_GT(plan.splits, 1) << rows;
+    tiles.insert(plan.tile.rows);
+  }
+  EXPECT_EQ(*tiles.begin(), kRowUnit);
+  EXPECT_GT(*tiles.rbegin(), 128);
+}
+
 TEST(TiledPlan, GivesOneSmAsFewTilesAsPossible) {
   for (const DType operands : {DType::kI8, DType::kF8, DType::kBF16}) {
     for (int rows = kRowUnit; rows <= most_rows(operands); rows += kRowUnit) {

@@ -23,7 +23,7 @@ struct Format {
 
 // Bytes kLow and kHigh of a word, divided by 2^8, as a pair of T. Their exponents and mantissas
 // move to the low end of T's exponent field, so subnormals stay subnormals; NaN becomes 480. Ampere
-// has no conversion for FP8, and Hopper's makes attention hardly faster.
+// has no conversion for FP8, and Hopper's makes decode hardly faster.
 template <typename T, int kLow, int kHigh>
 __device__ std::uint32_t widen_pair(std::uint32_t word) {
   constexpr int kSignOf = 8;

@@ -2,28 +2,14 @@ target_sources(weft_kernels_cuda PRIVATE
   blas.cc gather_columns.cu gemm.cc packed_gemm.cc panel/ampere.cu panel/plan.cc plan.cc
   scale_sums.cu streaming.cu tiled/plan.cc)
 
-# Kernels for some GPUs only.
-function(weft_gemm_objects name architectures)
-  add_library(${name} OBJECT ${ARGN})
-  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
-  target_include_directories(${name} PRIVATE
-    $<TARGET_PROPERTY:weft_kernels_cuda,INCLUDE_DIRECTORIES>)
-  target_compile_options(${name} PRIVATE --expt-relaxed-constexpr)
-  target_link_libraries(${name} PRIVATE CUTLASS::headers)
-  target_sources(weft_kernels_cuda PRIVATE $<TARGET_OBJECTS:${name}>)
-endfunction()
-
-set(hopper ${WEFT_CUDA_ARCHITECTURES})
-list(FILTER hopper INCLUDE REGEX "^90a")
-
 if(WEFT_CUDA_ADA OR WEFT_CUDA_HOPPER)
   # Hopper gets it too, to stand in for Ada.
   set(ada 89 ${hopper})
-  weft_gemm_objects(weft_gemm_ada "${ada}" panel/ada.cu)
+  weft_kernel_objects(weft_gemm_ada "${ada}" panel/ada.cu)
 endif()
 
 if(WEFT_CUDA_HOPPER)
-  weft_gemm_objects(weft_gemm_hopper "${hopper}" panel/hopper_bytes.cu panel/hopper_nibbles.cu)
+  weft_kernel_objects(weft_gemm_hopper "${hopper}" panel/hopper_bytes.cu panel/hopper_nibbles.cu)
 
   function(weft_tiled_instance operands line_scales)
     set(instance "${CMAKE_CURRENT_BINARY_DIR}/tiled_${operands}_${line_scales}.cu")

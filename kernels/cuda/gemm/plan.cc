@@ -59,8 +59,9 @@ GemmKernel pick_kernel(const Gemm& op, bool on_hopper) {
 
 bool fuses_gate(const GatedGemm& op, bool on_hopper) {
   const bool sigmoid = op.function == Activation::kSilu || op.function == Activation::kGeluTanh;
-  return sigmoid && op.out.values.cols % 8 == 0 &&
-         pick_kernel(op.product, on_hopper) == GemmKernel::kTiled;
+  // On its way to being quantized, the result could overflow float16 where gate and up do not.
+  const bool in_range = !op.out.quantized() || op.product.out.dtype != DType::kF16;
+  return sigmoid && in_range && pick_kernel(op.product, on_hopper) == GemmKernel::kTiled;
 }
 
 int rows_per_pass(const Gemm& op) {

@@ -44,7 +44,7 @@ class GroupAttention {
     cute::warpgroup_arrive();
 #pragma unroll
     for (int k = 0; k < kHeadSize / 16; ++k) {
-      const int offset = k / kLineSlices * kTileLineBytes + k % kLineSlices * kSliceBytes;
+      const int offset = k / kLineSlices * kTileLineBytes + k % kLineSlices * kMmaBytes;
       multiply<Operand, Major::K>(queries_[k], describe(keys, offset), k == 0, scores_,
                                   std::make_index_sequence<kStepKeys / 2>());
     }
@@ -133,8 +133,6 @@ class GroupAttention {
   }
 
  private:
-  static constexpr int kSliceBytes = 32;  // The depth of one wgmma.
-  static constexpr int kLineSlices = kLineBytes / kSliceBytes;
   static constexpr int kLaneKeys = kStepKeys / 4;  // Of one query.
   static constexpr float kMostWeight = 0x1p15F;    // Safe in float16.
 
@@ -157,12 +155,7 @@ class GroupAttention {
   }
 
   __device__ static std::uint64_t describe(Lines tile, int offset) {
-    cute::GmmaDescriptor descriptor;
-    descriptor.bitfield.leading_byte_offset_ = kTileLineBytes / kChunkBytes;
-    descriptor.bitfield.stride_byte_offset_ = kSwizzleBytes / kChunkBytes;
-    descriptor.bitfield.layout_type_ = static_cast<int>(cute::SM90::GMMA::LayoutType::B128);
-    descriptor.reg32_[0] += tile.address / kChunkBytes % (1 << 14) + offset / kChunkBytes;
-    return descriptor.desc_;
+    return describe_lines(tile.address, offset, kTileLineBytes);
   }
 
   template <typename T, Major kMajor, std::size_t... kIndex>

@@ -60,7 +60,7 @@ class RingWriter {
   // Moves on, and leaves it to the copy engine to arrive at the barrier that this returns.
   __device__ Barrier& hand_over() {
     Barrier& filled = shared_.filled[cursor_.index];
-    cursor_.advance();
+    cursor_.advance(Shared<F>::kSlots);
     return filled;
   }
 
@@ -73,7 +73,7 @@ class RingWriter {
  private:
   Shared<F>& shared_;
   int warp_;
-  Cursor<Shared<F>::kSlots> cursor_;
+  Cursor cursor_;
 };
 
 // A cache of 16 bits, which the copy engine brings as it is.

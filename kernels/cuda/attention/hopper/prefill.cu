@@ -82,7 +82,7 @@ class Attender {
   __device__ int await_tile() {
     const int slot = cursor_.index;
     shared_.filled[slot].wait(cursor_.lap);
-    cursor_.advance();
+    cursor_.advance(Shared<F>::kSlots);
     return slot;
   }
 
@@ -133,7 +133,7 @@ class Attender {
   Shared<F>& shared_;
   int warp_;
   GroupAttention<F> attention_;
-  Cursor<Shared<F>::kSlots> cursor_;
+  Cursor cursor_;
   unsigned jobs_ = 0;  // Taken so far.
   Range common_keys_;  // Of the last of them.
 };
@@ -174,8 +174,9 @@ Maps map_cache(const Attention& op) {
 void launch_hopper_prefill(const Attention& op, const Launcher& launcher) {
   using namespace hopper;
   const Tickets tickets{launcher.counters().data(), prefill_tiles(op) * op.heads.kv_heads};
+  const int sm_count = launcher.limits().sms_within(op.sm_budget);
   with_format(op, [&]<typename F>(F) {
-    const Grid grid{.blocks = dim3(std::min(tickets.count, launcher.limits().sm_count)),
+    const Grid grid{.blocks = dim3(std::min(tickets.count, sm_count)),
                     .threads = kThreads,
                     .shared_bytes = sizeof(Shared<F>)};
     launch("launching prefill attention", prefill<F>, grid, launcher, op, map_cache(op), tickets);

@@ -2,20 +2,15 @@
 #pragma once
 
 #include <cute/arch/cluster_sm90.hpp>
-#include <cutlass/arch/barrier.h>
 
 #include <cstddef>
 
 #include "weft/kernels/cuda/attention/plan.h"
 #include "weft/kernels/cuda/attention/tiles.cuh"
-#include "weft/kernels/cuda/lines.h"
+#include "weft/kernels/cuda/wgmma.cuh"
 
 namespace weft::cuda::attention::hopper {
 
-using Barrier = cutlass::arch::ClusterTransactionBarrier;
-
-inline constexpr int kGroupWarps = 4;
-inline constexpr int kGroupThreads = kGroupWarps * kWarpSize;
 inline constexpr int kWarpQueries = 16;
 inline constexpr int kAttendingWarps = kPrefillQueries / kWarpQueries;
 // A page for each loading warp. Steps start at multiples of this, wherever their queries do.
@@ -49,18 +44,6 @@ struct Job {
   float score_scale;
   float value_scale;
   Query queries[kPrefillQueries];
-};
-
-template <int kSize>
-struct Cursor {
-  int index = 0;
-  int lap = 0;  // Modulo 2.
-
-  __device__ void advance() {
-    if (++index < kSize) return;
-    index = 0;
-    lap ^= 1;
-  }
 };
 
 template <typename F>
@@ -98,19 +81,10 @@ struct Shared {
   }
 };
 
-__device__ inline std::uint64_t* word_of(Barrier& barrier) {
-  return reinterpret_cast<std::uint64_t*>(&barrier);
-}
-
 // One arrival for all lanes.
 __device__ inline void arrive_as_warp(Barrier& barrier) {
   __syncwarp();
   if (cute::elect_one_sync()) barrier.arrive();
-}
-
-// Tells the compiler that all lanes hold the same, which it then keeps in a uniform register.
-__device__ inline int uniform(int value) {
-  return __shfl_sync(kAllLanes, value, 0);
 }
 
 }  // namespace weft::cuda::attention::hopper

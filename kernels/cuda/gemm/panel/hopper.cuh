@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cute/arch/copy_sm90_tma.hpp>
-#include <cutlass/arch/barrier.h>
 #include <cutlass/arch/reg_reconfig.h>
 
 #include "weft/kernels/cuda/clock.cuh"
@@ -14,8 +13,6 @@
 #include "weft/kernels/cuda/tensor_map.h"
 
 namespace weft::cuda::panel::hopper {
-
-using Barrier = cutlass::arch::ClusterTransactionBarrier;
 
 struct Maps {
   CUtensorMap x;
@@ -46,18 +43,6 @@ inline void map_weights(const Job<PackedWeights>& job, Maps& maps) {
 inline void map_weights(const Job<Rows>& job, Maps& maps) {
   maps.weights = map_lines(job.w.values, job.plan.tile.cols());
 }
-
-// Where a step is in the ring.
-struct Cursor {
-  int index = 0;
-  int lap = 0;  // Modulo 2.
-
-  __device__ void advance(int stages) {
-    if (++index < stages) return;
-    index = 0;
-    lap ^= 1;
-  }
-};
 
 struct Ring {
   std::byte* stages;
@@ -102,9 +87,7 @@ class Loader {
   using Block = Share<kTile>;
 
   __device__ std::byte* stage(int index) const { return ring_.stages + index * job_.stage.bytes; }
-  __device__ std::uint64_t* filled(int index) const {
-    return reinterpret_cast<std::uint64_t*>(ring_.filled + index);
-  }
+  __device__ std::uint64_t* filled(int index) const { return word_of(ring_.filled[index]); }
 
   // Returns the number of steps whose weights it asked for before the rows were ready.
   __device__ int fill_early(Range steps) const {

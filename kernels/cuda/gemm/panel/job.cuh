@@ -94,8 +94,7 @@ struct Share {
             static_cast<int>(all * (blockIdx.x + 1) / gridDim.x)};
   }
 
-  // The shuffle tells the compiler that all lanes agree.
-  int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  int warp = uniform(warp_index());
   int deep = kTile.warps_deep > 1 ? warp / kTile.warps_across() : 0;  // Its unit of a step.
   int panel = warp % kTile.warps_across() * kTile.warp_panels;        // Its first of the block's.
 };

@@ -7,9 +7,6 @@
 
 namespace weft::cuda::panel {
 
-// A slice is the 32 bytes of K of one mma.
-inline constexpr int kLineSlices = 4;
-
 // A lane's part of a few consecutive slices of each of the warp's panels.
 template <int kPanels>
 struct Batch {

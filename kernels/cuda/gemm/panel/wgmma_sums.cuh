@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "weft/kernels/cuda/gemm/panel/sums.cuh"
+#include "weft/kernels/cuda/wgmma.cuh"
 
 namespace weft::cuda::panel {
 
@@ -19,14 +20,15 @@ struct Sums<Element, kRows, kPanels, true> {
   float values[kPanels][kRows / 2] = {};
 
   __device__ void add(const Batch<kPanels>& w, Lines x, int first_slice, bool afresh = false) {
-    const std::uint32_t start = (x.area + x.first * kLineBytes) / kChunkBytes % (1 << 14);
+    const std::uint32_t start = x.area + x.first * kLineBytes;
     cute::warpgroup_arrive();
 #pragma unroll
     for (int slice = 0; slice < w.kSlices; ++slice) {
 #pragma unroll
       for (int p = 0; p < kPanels; ++p) {
-        multiply(values[p], w.fragments[slice][p], describe(start + 2 * (first_slice + slice)),
-                 afresh && slice == 0, std::make_index_sequence<kRows / 2>());
+        multiply(values[p], w.fragments[slice][p],
+                 describe_lines(start, (first_slice + slice) * kMmaBytes), afresh && slice == 0,
+                 std::make_index_sequence<kRows / 2>());
       }
     }
     cute::warpgroup_commit_batch();
@@ -42,13 +44,6 @@ struct Sums<Element, kRows, kPanels, true> {
   }
 
  private:
-  __device__ static std::uint64_t describe(std::uint32_t start) {
-    cute::GmmaDescriptor descriptor;
-    descriptor.bitfield.stride_byte_offset_ = kSwizzleBytes / kChunkBytes;
-    descriptor.bitfield.layout_type_ = static_cast<int>(cute::SM90::GMMA::LayoutType::B128);
-    return descriptor.desc_ | start;
-  }
-
   template <std::size_t... kIndex>
   __device__ static void multiply(float* sums, uint4 w, std::uint64_t x, bool afresh,
                                   std::index_sequence<kIndex...>) {

@@ -28,7 +28,7 @@ class Finisher {
     }
 #pragma unroll
     for (int row = group_.thread(); kScaled && row < kRows; row += kGroupThreads) {
-      copy_word_async(cute::cast_smem_ptr_to_uint(group_.shared.scales(group_.index) + row),
+      copy_word_async(shared_address(group_.shared.scales(group_.index) + row),
                       op_.x.scales + group_.x_row(piece, row));
     }
     commit_copies();

@@ -1,12 +1,11 @@
 // The arguments of the tiled kernel, and how a block finds its work and its shared memory.
 #pragma once
 
-#include <cutlass/arch/barrier.h>
-
 #include "weft/kernels/core/activation.h"
 #include "weft/kernels/core/gemm.h"
 #include "weft/kernels/cuda/gemm/tiled/tile.h"
 #include "weft/kernels/cuda/tensor_map.h"
+#include "weft/kernels/cuda/wgmma.cuh"
 
 namespace weft::cuda::tiled {
 
@@ -28,23 +27,9 @@ struct Job {
   __device__ int first_piece() const { return blockIdx.x / plan.cluster_size(); }
 };
 
-// Where a step is in the ring.
-struct Cursor {
-  int index = 0;
-  int lap = 0;  // Modulo 2.
-
-  __device__ void advance(int stages) {
-    if (++index < stages) return;
-    index = 0;
-    lap ^= 1;
-  }
-};
-
 template <int kRows>
 class SharedMemory {
  public:
-  using Barrier = cutlass::arch::ClusterTransactionBarrier;
-
   __device__ SharedMemory(std::byte* memory, int stages)
       : memory_(memory), outboxes_(memory + stages * kTile.stage_bytes()) {}
 

@@ -22,8 +22,7 @@ __global__ void __launch_bounds__(Tile{kRows}.threads(), 1)
   extern __shared__ __align__(kSwizzleBytes) std::byte memory[];
   const Plan& plan = job.plan;
   const SharedMemory<kRows> shared(memory, plan.stages);
-  // The shuffle tells the compiler that all lanes agree.
-  const int warp = __shfl_sync(kAllLanes, warp_index(), 0);
+  const int warp = uniform(warp_index());
 
   if (threadIdx.x < plan.stages) {
     shared.filled(threadIdx.x).init(1);

@@ -63,7 +63,7 @@ class LineScales {
       const float* from = group_.job.op.x.scales + piece_.steps.begin + step;
 #pragma unroll 1
       for (int row = group_.thread() / kBatch; row < kRows; row += kGroupThreads / kBatch) {
-        copy_word_async(cute::cast_smem_ptr_to_uint(x_scales(step) + row),
+        copy_word_async(shared_address(x_scales(step) + row),
                         from + group_.x_row(piece_, row) * group_.job.plan.depth);
       }
     }

@@ -50,18 +50,15 @@ class Loader {
   using Hint = cute::TMA::CacheHintSm90;
   static constexpr std::uint16_t kBothBlocks = 0b11;
 
-  __device__ std::uint64_t* filled(int stage) const {
-    return reinterpret_cast<std::uint64_t*>(&shared_.filled(stage));
-  }
-
   template <typename... Coordinates>
   __device__ void copy(const CUtensorMap& map, Sharing what, Hint hint, int stage, std::byte* to,
                        Coordinates... at) const {
     const auto policy = static_cast<std::uint64_t>(hint);
+    std::uint64_t* barrier = word_of(shared_.filled(stage));
     if (job_.plan.sharing == what) {
-      cute::SM90_TMA_LOAD_MULTICAST::copy(&map, filled(stage), kBothBlocks, policy, to, at...);
+      cute::SM90_TMA_LOAD_MULTICAST::copy(&map, barrier, kBothBlocks, policy, to, at...);
     } else {
-      cute::SM90_TMA_LOAD::copy(&map, filled(stage), policy, to, at...);
+      cute::SM90_TMA_LOAD::copy(&map, barrier, policy, to, at...);
     }
   }
 

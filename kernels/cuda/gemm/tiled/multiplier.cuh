@@ -45,14 +45,13 @@ class Multiplier {
     int previous = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, cursor_.advance(plan_.stages)) {
-      const std::uint64_t w = describe(shared_.w(cursor_.index, group_.index));
-      const std::uint64_t x = describe(shared_.x(cursor_.index));
+      const std::uint32_t w = shared_address(shared_.w(cursor_.index, group_.index));
+      const std::uint32_t x = shared_address(shared_.x(cursor_.index));
       shared_.filled(cursor_.index).wait(cursor_.lap);
       cute::warpgroup_arrive();
 #pragma unroll
-      for (int slice = 0; slice < kLineBytes / kSliceBytes; ++slice) {
-        const int skip = slice * kSliceBytes / kChunkBytes;
-        issue(w + skip, x + skip, registers, step + slice > 0,
+      for (int byte = 0; byte < kLineBytes; byte += kMmaBytes) {
+        issue(describe_lines(w, byte), describe_lines(x, byte), registers, step + byte > 0,
               std::make_index_sequence<kRows / 2>());
       }
       cute::warpgroup_commit_batch();
@@ -71,7 +70,6 @@ class Multiplier {
  private:
   // The tensor cores sum FP8 with about 14 bits, so only 512 values of K at a time.
   static constexpr int kFp8RunSteps = 4;
-  static constexpr int kSliceBytes = 32;  // Of K, in one wgmma.
   // Waiting for each step frees its stage sooner, and the other warpgroup fills the pause, unless
   // that one is adding up a run. Either way is 4% faster where it is used.
   static constexpr int kPendingSteps = kOperands == DType::kF8 && Tile{kRows}.is_large() ? 1 : 0;
@@ -82,19 +80,12 @@ class Multiplier {
       std::conditional_t<kOperands == DType::kF8, cutlass::float_e4m3_t, std::int8_t>>;
   using Sum = std::remove_extent_t<Sums<kOperands, kRows>>;
   using Register = std::conditional_t<kOperands == DType::kI8, std::uint32_t, float>;
-  using Shape = cute::Shape<cute::_64, cute::Int<kRows>, cute::Int<kSliceBytes / sizeof(Element)>>;
+  using Shape = cute::Shape<cute::_64, cute::Int<kRows>, cute::Int<kMmaBytes / sizeof(Element)>>;
   using Instruction = decltype(cute::SM90::GMMA::ss_op_selector<Element, Element, Sum, Shape>());
 
   // Tells the loaders of the cluster, which both write into this block.
   __device__ void release(int stage) const {
     shared_.emptied(stage).arrive(lane_index(), lane_index() < plan_.cluster_size());
-  }
-
-  __device__ static std::uint64_t describe(const std::byte* lines) {
-    cute::GmmaDescriptor descriptor;
-    descriptor.bitfield.stride_byte_offset_ = kSwizzleBytes / kChunkBytes;
-    descriptor.bitfield.layout_type_ = static_cast<int>(cute::SM90::GMMA::LayoutType::B128);
-    return descriptor.desc_ | cute::cast_smem_ptr_to_uint(lines) / kChunkBytes % (1 << 14);
   }
 
   template <std::size_t... kIndex>

@@ -62,7 +62,7 @@ int band_of(const Gemm& op, const Plan& plan) {
 }  // namespace
 
 Plan plan_for(const Gemm& op, const DeviceLimits& limits) {
-  const int sm_count = op.sm_budget > 0 ? std::min(op.sm_budget, limits.sm_count) : limits.sm_count;
+  const int sm_count = limits.sms_within(op.sm_budget);
   const int largest =
       std::min(most_rows(op.x.values.dtype, op.x.has_groups()), round_up(op.out.rows, kRowUnit));
   Plan best;

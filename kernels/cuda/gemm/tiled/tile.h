@@ -14,8 +14,6 @@
 namespace weft::cuda::tiled {
 
 inline constexpr int kGroups = 2;  // Warpgroups that multiply.
-inline constexpr int kGroupWarps = 4;
-inline constexpr int kGroupThreads = kGroupWarps * kWarpSize;
 inline constexpr int kGroupCols = 64;
 inline constexpr int kCols = kGroups * kGroupCols;
 inline constexpr int kRowUnit = 16;
@@ -34,7 +32,7 @@ struct Tile {
   int rows = 0;
 
   // A large tile takes a whole warpgroup for loading, and hands that one's registers to the others.
-  // A small one leaves room on its SM for the kernels before and after it.
+  // A small one leaves registers for the row kernels before and after it.
   constexpr bool is_large() const { return rows > 64; }
   constexpr int threads() const {
     return kGroups * kGroupThreads + (is_large() ? kGroupThreads : kWarpSize);
