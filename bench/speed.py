@@ -71,11 +71,17 @@ def parse_options() -> argparse.Namespace:
     add("--input-len", count, 4096, "tokens of a prefill")
     add("--output-len", count, 128, "tokens of an answer")
     # An H100's FP8 cache holds 480 whole requests of 2,000 tokens.
-    loads = [[128, 128, 4096], [1000, 1000, 470]]
+    loads = [[128, 128, 4096], [1000, 1000, 940]]
     parser.add_argument(
         "--loads", nargs="+", type=counts(3), default=loads, help=f"each IN,OUT,PROMPTS {loads}"
     )
-    parser.add_argument("--load-weights", choices=WEIGHTS, default="int8", help="of steps too")
+    parser.add_argument(
+        "--load-weights",
+        nargs="+",
+        choices=WEIGHTS,
+        default=["fp8", "int8"],
+        help="steps takes the last [fp8 int8]",
+    )
     add("--max-num-seqs", count, None, "of load and steps [the server's default]")
     add("--sequences", counts(), SEQUENCES, "of steps")
     add("--step-lengths", counts(2), "64,48", "IN,OUT of steps")
@@ -113,7 +119,11 @@ def merge(results: Json, name: str, found: Json) -> None:
 
 def main() -> int:
     options = parse_options()
-    results = json.loads(options.results.read_text()) if options.results.exists() else {}
+    try:
+        results = json.loads(options.results.read_text()) if options.results.exists() else {}
+    except (OSError, ValueError) as error:
+        print(f"error: {options.results}: {error}", file=sys.stderr)
+        return 1
     options.results.parent.mkdir(parents=True, exist_ok=True)
     parts, skipped, failed = Parts(options), [], []
     try:
@@ -125,7 +135,7 @@ def main() -> int:
                 print(f"{name} took {time.monotonic() - started:.1f} s", file=sys.stderr)
             except SkippedError as reason:
                 skipped.append(f"Skipped {name}: {reason}.")
-            except (FailedError, OSError) as error:
+            except (FailedError, OSError, json.JSONDecodeError) as error:
                 print(f"error: {name}: {error}", file=sys.stderr)
                 failed.append(name)
     finally:

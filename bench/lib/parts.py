@@ -32,7 +32,7 @@ class Parts:
     def __init__(self, options: Namespace):
         self._options = options
         self._on_gpu = options.device == "cuda"
-        self._shared: Server | None = None
+        self._shared: tuple[str, Server] | None = None
 
     def measure(self, name: str) -> Json:
         """Two parts in a row that want the same server share it."""
@@ -43,7 +43,7 @@ class Parts:
 
     def close(self) -> None:
         if self._shared:
-            self._shared.close()
+            self._shared[1].close()
         self._shared = None
 
     def single(self) -> Json:
@@ -98,13 +98,12 @@ class Parts:
         }
 
     def load(self) -> Json:
-        server = self._server_for_load()
-        figures = self._loads(*flags(backend="grpc", server=server.address))
-        return {
-            "device": server.device_name(),
-            "settings": self._load_settings(),
-            "figures": figures,
-        }
+        figures = {}
+        for form in self._options.load_weights:
+            server = self._server_for_load(form)
+            figures[form] = self._loads(*flags(backend="grpc", server=server.address))
+            device = server.device_name()
+        return {"device": device, "settings": self._load_settings(), "figures": figures}
 
     def openai(self) -> Json:
         if not (url := self._options.openai_url):
@@ -113,12 +112,22 @@ class Parts:
 
     def steps(self) -> Json:
         """While all decode, the median time between two tokens is that of a step."""
-        o, server, figures = self._options, self._server_for_load(), {}
+        o, figures = self._options, {}
+        server = self._server_for_load(o.load_weights[-1])
         lengths = {"input_len": o.step_lengths[0], "output_len": o.step_lengths[1]}
         for count in o.sequences:
-            found = server.ask("bench", "serve", backend="grpc", num_prompts=count, **lengths)
-            figures[str(count)] = found["median_itl_ms"]
-        settings = self._load_settings() | lengths
+            found = server.ask(
+                "bench",
+                "serve",
+                backend="grpc",
+                num_prompts=count,
+                metric_percentiles="0,100",
+                **lengths,
+            )
+            # Unless all have begun before any ends, they took turns.
+            if found["p100_ttft_ms"] < found["p0_e2el_ms"]:
+                figures[str(count)] = found["median_itl_ms"]
+        settings = self._load_settings() | lengths | {"weights": o.load_weights[-1]}
         return {"device": server.device_name(), "settings": settings, "figures": figures}
 
     def attention(self) -> Json:
@@ -195,12 +204,17 @@ class Parts:
 
     def _single_settings(self) -> Json:
         o = self._options
-        return {"model": o.model.name, "input_len": o.input_len, "output_len": o.output_len}
+        return {
+            "model": o.model.name,
+            "on": o.device,
+            "input_len": o.input_len,
+            "output_len": o.output_len,
+        }
 
     def _load_settings(self) -> Json:
         o = self._options
         slots = o.max_num_seqs or "default"
-        return {"model": o.model.name, "weights": o.load_weights, "max_num_seqs": slots}
+        return {"model": o.model.name, "max_num_seqs": slots}
 
     def _serve_random(self, form: str, **options: object) -> Server:
         o = self._options
@@ -210,12 +224,12 @@ class Parts:
         )
         return Server(o.weft, o.model, *settings, *flags(**options))
 
-    def _server_for_load(self) -> Server:
-        o = self._options
-        self._shared = self._shared or self._serve_random(
-            o.load_weights, kv_cache_dtype="fp8", max_num_seqs=o.max_num_seqs
-        )
-        return self._shared
+    def _server_for_load(self, form: str) -> Server:
+        if not self._shared or self._shared[0] != form:
+            self.close()
+            slots = self._options.max_num_seqs
+            self._shared = form, self._serve_random(form, kv_cache_dtype="fp8", max_num_seqs=slots)
+        return self._shared[1]
 
     def _latency(self, server: Server, input_len: int, output_len: int | None = None) -> Json:
         lengths = {"input_len": input_len, "output_len": output_len or self._options.output_len}
@@ -231,10 +245,8 @@ class Parts:
             found = json_of(self._options.weft, "bench", "serve", "--json", *target, *load)
             if found["completed_with_other_length"]:
                 raise FailedError("some answers do not have the length that was asked for")
-            figures[f"{input_len:,} in / {output_len:,} out"] = {
-                "tokens_per_s": found["output_throughput"],
-                "prompts": prompts,
-            }
+            task = f"{prompts:,} requests, {input_len:,} in / {output_len:,} out"
+            figures[task] = found["output_throughput"]
         return figures
 
     def _kernels(self, **options: object) -> Json:

@@ -43,12 +43,12 @@ def headline(results: Json) -> Iterator[Row]:
                 for form, rates in figures(results, peer).items()
             }
             yield Row(task, {form: rates[key] for form, rates in single.items()}, theirs)
-    for lengths, load in figures(results, "load").items():
-        peer = figures(results, "openai").get(lengths)
+    loads, peer_loads = figures(results, "load"), figures(results, "openai")
+    for load in dict.fromkeys(load for rates in loads.values() for load in rates):
         yield Row(
-            f"Output of {load['prompts']:,} requests, {lengths}",
-            {results["load"]["settings"]["weights"]: load["tokens_per_s"]},
-            {results["openai"]["device"]: peer["tokens_per_s"]} if peer else {},
+            f"Output of {load}",
+            {form: rates[load] for form, rates in loads.items() if load in rates},
+            {results["openai"]["device"]: peer_loads[load]} if load in peer_loads else {},
         )
 
 

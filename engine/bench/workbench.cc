@@ -50,7 +50,11 @@ double Workbench::seconds_of(const Workload& workload) {
     const auto graph = device_.capture(*stream_, [&] {
       for (int i = 0; i < passes; ++i) pass();
     });
-    seconds = time([&] { graph->replay(); }, kSamples) / passes;
+    const auto replays = static_cast<int>(std::max(duration_ / kSamples / seconds / passes, 1.0));
+    const auto sample = [&] {
+      for (int i = 0; i < replays; ++i) graph->replay();
+    };
+    seconds = time(sample, kSamples) / passes / replays;
   }
 
   std::erase_if(slabs_, [](const Slab& slab) { return slab.size > kColdBytes; });

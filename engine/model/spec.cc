@@ -69,7 +69,11 @@ ModelSpec read_model_spec(const std::filesystem::path& folder) {
 
 ModelSummary summarize_model(const std::filesystem::path& folder) {
   const ModelSpec spec = read_model_spec(folder);
-  return {spec.family, spec.vocab_size, spec.max_positions, spec.format.method};
+  const double attention = 2.0 * (spec.query_heads + spec.kv_heads) * spec.head_size;
+  const double mlp = (spec.names.mlp_gate.empty() ? 2.0 : 3.0) * spec.mlp_width;
+  const double rows =
+      (attention + mlp) * static_cast<double>(spec.layers.size()) + 2.0 * spec.vocab_size;
+  return {spec.family, spec.vocab_size, spec.max_positions, spec.format.method, rows * spec.width};
 }
 
 }  // namespace weft

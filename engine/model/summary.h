@@ -11,6 +11,7 @@ struct ModelSummary {
   int vocab_size = 0;
   int max_positions = 0;
   std::string quantization{};  // The checkpoint's method. Empty if it is not quantized.
+  double parameters = 0;       // Roughly: its matrices.
 };
 
 // Reads config.json. Throws, naming the cause, if it is missing, damaged or not supported.

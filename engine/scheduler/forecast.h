@@ -9,13 +9,13 @@ namespace weft {
 // Time is counted in the steps that fill one block, so each sequence takes a block in each period.
 class BlockForecast {
  public:
-  // 4,096 tokens in blocks of 32. Looking further would let a few requests with a vast max_tokens
-  // keep all others out.
+  // 4,096 tokens in blocks of 32. Looking further, one request with a vast max_tokens could claim
+  // the whole cache.
   static constexpr int kHorizon = 128;
 
   struct Growth {
     int blocks = 0;  // That it will still take.
-    int freed = 0;   // Those that it has now and does not share.
+    int freed = 0;   // Those that it has now, but for those that it found computed.
   };
 
   void add(Growth growth) {
@@ -24,19 +24,17 @@ class BlockForecast {
     ending_[period].freed += growth.freed;
   }
 
-  // The most blocks beyond today's that are ever in use, with one more sequence.
-  int peak_with(Growth growth) const {
-    BlockForecast with = *this;
-    with.add(growth);
+  // The most blocks beyond today's that are ever in use.
+  int peak() const {
     int growing = 0;
-    for (const Ending& ending : with.ending_) growing += ending.sequences;
-    int peak = 0;
-    for (int period = 0, freed = 0; const Ending& ending : with.ending_) {
-      peak = std::max(peak, growing * period++ - freed);
+    for (const Ending& ending : ending_) growing += ending.sequences;
+    int most = 0;
+    for (int period = 0, freed = 0; const Ending& ending : ending_) {
+      most = std::max(most, growing * period++ - freed);
       growing -= ending.sequences;
       freed += ending.freed;
     }
-    return peak;
+    return most;
   }
 
  private:

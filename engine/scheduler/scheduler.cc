@@ -220,20 +220,15 @@ void Scheduler::admit_waiting(Batch& batch) {
 }
 
 bool Scheduler::try_to_admit(Sequence& sequence, Batch& batch) {
-  // Without a spare block for each older sequence, this one would soon be preempted.
-  const auto room = blocks_.available() - std::ssize(running_);
   const bool forks = fork_point_ && sequence.output.empty() && sequence.host_blocks.empty();
-  if (!forks && sequence.blocks_awaited > room) return false;
+  if (!forks && !has_room_for(sequence, batch)) return false;
 
   Start start = forks ? start_from_fork_point(sequence) : start_from_prefix_cache(sequence);
   const auto costs_nothing = [&](BlockId block) { return blocks_.is_used(block); };
+  sequence.shared_blocks = static_cast<int>(start.shared.size());
   sequence.blocks_awaited = blocks_for(sequence.length()) -
                             static_cast<int>(std::ranges::count_if(start.shared, costs_nothing));
-  if (sequence.blocks_awaited > room) return false;
-  const auto growth = growth_of(sequence, blocks_for(sequence.length()), std::ssize(start.shared));
-  const bool crowds =
-      sequence.blocks_awaited + batch.forecast.peak_with(growth) > blocks_.available();
-  if (crowds && !running_.empty()) return false;
+  if (!has_room_for(sequence, batch)) return false;
 
   Admission admission = sequence.admission();
   const std::size_t listed = batch.listed_tokens + admission.listed_tokens();
@@ -243,6 +238,17 @@ bool Scheduler::try_to_admit(Sequence& sequence, Batch& batch) {
   batch.listed_tokens = listed;
   admit(sequence, std::move(start), std::move(admission), batch);
   return true;
+}
+
+bool Scheduler::has_room_for(const Sequence& sequence, const Batch& batch) const {
+  // Without a spare block for each older sequence, this one would soon be preempted.
+  if (sequence.blocks_awaited > blocks_.available() - std::ssize(running_)) return false;
+  if (running_.empty()) return true;
+  // A shortage that comes anyway keeps nobody out who will have ended by then.
+  BlockForecast with = batch.forecast;
+  with.add(growth_of(sequence, blocks_for(sequence.length())));
+  return sequence.blocks_awaited + with.peak() <=
+         std::max(blocks_.available(), batch.forecast.peak());
 }
 
 // The last token is always computed, for its logits.
@@ -280,7 +286,6 @@ void Scheduler::admit(Sequence& sequence, Start start, Admission admission, Batc
   const int shared = sequence.published_blocks = static_cast<int>(start.shared.size());
   for (const BlockId block : start.shared) blocks_.share(block);
   sequence.lease = {slots_.take(), std::move(start.shared), step.id};
-  sequence.shared_blocks = shared;
   reserve_blocks(sequence);
   forecast(sequence, batch);
   admission.slot = *sequence.lease.slot;
@@ -317,17 +322,16 @@ void Scheduler::admit(Sequence& sequence, Start start, Admission admission, Batc
 }
 
 // max_tokens is only a bound, and often a vast one, so recent answers are the better guess.
-BlockForecast::Growth Scheduler::growth_of(const Sequence& sequence, int blocks, int shared) const {
+BlockForecast::Growth Scheduler::growth_of(const Sequence& sequence, int blocks) const {
   const int length = std::clamp(sequence.prompt_length + static_cast<int>(typical_answer_),
                                 sequence.min_length, sequence.max_length);
   // The last token is never cached.
-  return {.blocks = blocks_for(length - 1) - blocks, .freed = blocks - shared};
+  return {.blocks = blocks_for(length - 1) - blocks, .freed = blocks - sequence.shared_blocks};
 }
 
 void Scheduler::forecast(const Sequence& sequence, Batch& batch) const {
   if (waiting_.empty()) return;
-  batch.forecast.add(
-      growth_of(sequence, std::ssize(sequence.lease.blocks), sequence.shared_blocks));
+  batch.forecast.add(growth_of(sequence, std::ssize(sequence.lease.blocks)));
 }
 
 // Covers the whole sequence, so that a prefill never runs out of blocks half-way.

@@ -75,11 +75,12 @@ class Scheduler {
 
   void admit_waiting(Batch& batch);
   bool try_to_admit(Sequence& sequence, Batch& batch);
+  bool has_room_for(const Sequence& sequence, const Batch& batch) const;
   Start start_from_fork_point(const Sequence& sequence) const;
   Start start_from_prefix_cache(const Sequence& sequence) const;
   void admit(Sequence& sequence, Start start, Admission admission, Batch& batch);
 
-  BlockForecast::Growth growth_of(const Sequence& sequence, int blocks, int shared) const;
+  BlockForecast::Growth growth_of(const Sequence& sequence, int blocks) const;
   void forecast(const Sequence& sequence, Batch& batch) const;
   bool reserve_blocks(Sequence& sequence);
   bool make_room_for(const Sequence& sequence, Batch& batch);

@@ -2,8 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
-
 #include "weft/server/commands/model_length.h"
 #include "weft/server/commands/quantization_flag.h"
 
@@ -19,16 +17,6 @@ constexpr std::chrono::seconds kExitGrace{2};
 constexpr int kCudaStepTokens = 8192;
 constexpr int kCpuStepTokens = 512;
 
-// With a vocabulary of 128,000, a slot takes a megabyte that the KV cache could have had. Only a
-// large cache fills so many slots.
-int default_slots(const Placement& placement, const Machine& machine) {
-  constexpr std::size_t kLargeBytes = std::size_t{70} << 30;
-  const auto is_large = [&](int gpu) {
-    return machine.gpu_bytes[gpu] / std::ranges::count(placement.gpus, gpu) >= kLargeBytes;
-  };
-  return placement.on_cuda() && std::ranges::all_of(placement.gpus, is_large) ? 1024 : 256;
-}
-
 }  // namespace
 
 RankPlan plan_ranks(const ServeOptions& options, const Machine& machine) {
@@ -40,7 +28,10 @@ RankPlan plan_ranks(const ServeOptions& options, const Machine& machine) {
   const ModelSummary model = summarize_model(executor.model_folder);
   executor.quantization = quantization_at_load(options.quantization, model);
   executor.max_model_len = length_within_model(options.max_model_len, model.max_positions);
-  executor.max_num_seqs = options.max_num_seqs.value_or(default_slots(placement, machine));
+  const bool quantized =
+      executor.quantization != Quantization::kAuto || !model.quantization.empty();
+  executor.max_num_seqs = options.max_num_seqs.value_or(
+      default_slots(placement, machine, model.parameters * (quantized ? 1 : 2)));
   executor.max_num_batched_tokens = options.max_num_batched_tokens.value_or(
       placement.on_cuda() ? kCudaStepTokens : kCpuStepTokens);
   return {placement, executor, model};

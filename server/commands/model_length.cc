@@ -9,7 +9,8 @@ namespace weft {
 namespace {
 
 constexpr const char* kMoreMemory =
-    "more ranks, or a higher --gpu-memory-utilization or --kv-cache-memory-bytes";
+    "more ranks, a lower --max-num-seqs, or a higher --gpu-memory-utilization or "
+    "--kv-cache-memory-bytes";
 
 std::string with_commas(std::int64_t number) {
   std::string text = std::to_string(number);

@@ -88,6 +88,17 @@ Placement place_ranks(const PlacementOptions& options, const Machine& machine) {
   return {.ranks = ranks, .threads = options.threads.value_or(std::max(machine.cores / ranks, 1))};
 }
 
+// With a vocabulary of 128,000, a slot takes a megabyte that the KV cache could have had. Only a
+// large cache fills many slots.
+int default_slots(const Placement& placement, const Machine& machine, double weight_bytes) {
+  constexpr double kMuchRoom = 40e9;
+  const auto has_much_room = [&](int gpu) {
+    const auto share = machine.gpu_bytes[gpu] / std::ranges::count(placement.gpus, gpu);
+    return static_cast<double>(share) - weight_bytes / placement.ranks >= kMuchRoom;
+  };
+  return placement.on_cuda() && std::ranges::all_of(placement.gpus, has_much_room) ? 1024 : 256;
+}
+
 Program cuda_offline_program(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), "offline");
   return {cuda_worker_path(), std::move(arguments)};

@@ -41,6 +41,9 @@ Machine inspect_machine(DeviceChoice device);
 // Throws std::runtime_error if the machine lacks what the options ask for.
 Placement place_ranks(const PlacementOptions& options, const Machine& machine);
 
+// The default of --max-num-seqs, for a model whose weights take about so many bytes.
+int default_slots(const Placement& placement, const Machine& machine, double weight_bytes);
+
 // The program that a command without a server turns into on a GPU, given its arguments.
 Program cuda_offline_program(std::vector<std::string> arguments);
 

@@ -92,6 +92,19 @@ def test_a_peer_behind_an_openai_api_stands_beside_weft(speed, serve, llama):
     assert f"| {url} " in row
 
 
+def test_sequences_that_take_turns_are_no_step(speed, tmp_path):
+    assert speed("steps", sequences="2,5", max_num_seqs=4, step_lengths="4,500").returncode == 0
+    assert list(json.loads((tmp_path / "results.json").read_text())["steps"]["figures"]) == ["2"]
+
+
+def test_a_damaged_file_of_results_is_named_and_kept(speed, tmp_path):
+    (tmp_path / "results.json").write_text("{")
+    result = speed("steps")
+    assert result.returncode == 1
+    assert f"error: {tmp_path / 'results.json'}" in result.stderr
+    assert (tmp_path / "results.json").read_text() == "{"
+
+
 def test_the_report_names_the_worst_cliff_and_draws_every_step(speed, tmp_path):
     steps = {"1": 2, "2": 2.2, "8": 4, "9": 5, "64": 10, "65": 11}
     results = {"steps": {"device": "a card", "settings": {}, "figures": steps}}

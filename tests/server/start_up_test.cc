@@ -157,6 +157,20 @@ TEST(Placement, RanksPassForSeparateHostsOnlyWhenTheyShareACard) {
               ElementsAre("NCCL_SOCKET_IFNAME=lo", "NCCL_HOSTID=weft-rank-1"));
 }
 
+TEST(Placement, ManySlotsAreTheDefaultOnlyWhereTheWeightsLeaveMuchRoom) {
+  constexpr std::size_t kCard = 85'000'000'000;
+  const Machine machine{.gpus = 2, .gpu_bytes = {kCard, kCard}};
+  const auto slots = [&](const std::vector<int>& gpus, double weight_bytes) {
+    const int ranks = std::max<int>(std::ssize(gpus), 1);
+    return default_slots({.ranks = ranks, .gpus = gpus}, machine, weight_bytes);
+  };
+  EXPECT_EQ(slots({0}, 16e9), 1024);
+  EXPECT_EQ(slots({0}, 70e9), 256);
+  EXPECT_EQ(slots({0, 1}, 70e9), 1024);
+  EXPECT_EQ(slots({0, 0}, 16e9), 256);
+  EXPECT_EQ(slots({}, 1e9), 256);
+}
+
 TEST(Placement, TheHighestCapabilityReachesTheCudaWorker) {
   const auto options = parse<ServeOptions>({"serve", "m", "--max-compute-capability", "8.9"});
   const Placement placement = place_ranks(options.placement, {.gpus = 1});

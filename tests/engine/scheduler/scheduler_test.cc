@@ -190,6 +190,22 @@ TEST(Admission, CountsOnTheBlocksOfThoseThatEndSooner) {
   EXPECT_EQ(rig.scheduler.stats().preemptions, 0);
 }
 
+TEST(Admission, AShortRequestPassesWhileAShortageIsStillFarOff) {
+  Rig rig({.max_model_len = 2000,
+           .max_num_seqs = 8,
+           .max_num_batched_tokens = 64,
+           .kv_blocks = 520,
+           .kv_block_tokens = 4});
+  // The forecast sees each take 128 more blocks, however many it has already.
+  for (JobId id = 0; id < 4; ++id) rig.scheduler.add(job(id, 4, 700));
+  for (int step = 0; step < 40; ++step) rig.advance();
+  ASSERT_EQ(rig.scheduler.stats().running, 4);
+  rig.scheduler.add(job(4, 4, 6));
+  for (int step = 0; step < 12; ++step) rig.advance();
+  EXPECT_TRUE(rig.answer(4).finish);
+  rig.drain();
+}
+
 TEST(Admission, LearnsHowLongAnswersAreAndIgnoresAVastMaxTokens) {
   Rig rig(kManySlots);
   const auto long_one = [](JobId id) { return of_unknown_length(job(id, 4, 29)); };
