@@ -29,6 +29,8 @@ class Apis {
     grpc_->open(frontend);
     if (http_) http_->open(frontend);
   }
+  // HTTP asks the front-end at each probe.
+  void report_health(bool serving) { grpc_->report_health(serving); }
   void close() {
     grpc_->close();
     if (http_) http_->close();

@@ -10,6 +10,7 @@
 #include "weft/server/commands/client_commands.h"
 #include "weft/server/commands/offline.h"
 #include "weft/server/commands/serve.h"
+#include "weft/server/commands/worker_command.h"
 #include "weft/server/common/log.h"
 
 namespace weft {
@@ -17,12 +18,6 @@ namespace weft {
 // --help or --version.
 struct PrintCommand {
   std::string text;
-};
-
-struct WorkerCommand {
-  std::string join{};
-  std::optional<int> rank{};
-  PlacementOptions placement{};  // Of this one rank.
 };
 
 struct ClientCommand {

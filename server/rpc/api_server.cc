@@ -149,8 +149,12 @@ void ApiServer::shut_down() {
 
 void ApiServer::set_frontend(Frontend* frontend) {
   service_->set_frontend(frontend);
+  report_health(frontend != nullptr);
+}
+
+void ApiServer::report_health(bool serving) {
   for (const char* name : {"", v1::Inference::service_full_name()}) {
-    server_->GetHealthCheckService()->SetServingStatus(name, frontend != nullptr);
+    server_->GetHealthCheckService()->SetServingStatus(name, serving);
   }
 }
 

@@ -36,6 +36,8 @@ class ApiServer {
   void open(Frontend& frontend);
   // Reports ill health and refuses new requests.
   void close();
+  // Changes only what the health service says.
+  void report_health(bool serving);
   // Closes, gives open calls a moment to send their last message, and cancels the rest.
   void shut_down();
 
