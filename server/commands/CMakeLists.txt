@@ -14,13 +14,14 @@ weft_library(commands
     quantization_flag.cc
     serve.cc
     server_flags.cc
+    tls_flags.cc
     token_count.cc
     tuning.cc
   PUBLIC weft::client_commands weft::hub weft::kernel_bench weft::launcher weft::quantize weft::rpc
   PRIVATE weft::http weft::model CLI11::CLI11 fmt::fmt spdlog::spdlog)
 # They run once, and optimizing CLI11 takes long.
 set_source_files_properties(client_commands.cc command_line.cc flag_sources.cc server_flags.cc
-  PROPERTIES COMPILE_OPTIONS -O0)
+  tls_flags.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(weft main.cc worker_command.cc)
 target_link_libraries(weft PRIVATE weft::backend_cpu weft::commands weft::worker)

@@ -17,6 +17,17 @@ namespace weft {
 
 inline constexpr int kUnbounded = std::numeric_limits<int>::max();
 
+inline constexpr const char* kSecretType = "SECRET";
+
+// No error quotes the values of such a flag, and the list of processes does not show them.
+inline CLI::Option* mark_secret(CLI::Option* option) {
+  return option->type_name(kSecretType)->default_str("");
+}
+
+inline bool is_secret(const CLI::Option& option) {
+  return option.get_type_name().starts_with(kSecretType);
+}
+
 // Adds options to one command, each with its default in the help.
 class Flags {
  public:
@@ -31,6 +42,17 @@ class Flags {
   // Takes one value each time that it is given.
   CLI::Option* list(const char* name, std::vector<std::string>& target, const char* help) const {
     return value(name, target, help)->default_str("")->allow_extra_args(false);
+  }
+
+  // A key or a token, or a list of them. An empty one is what a shell makes of an unset variable.
+  template <typename T>
+  CLI::Option* secret(const char* name, T& target, const char* help) const {
+    CLI::Option* option = mark_secret(value(name, target, help))->allow_extra_args(false);
+    return option->check([](const std::string& text) -> std::string {
+      const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
+      if (!text.empty() && std::ranges::all_of(text, is_visible)) return {};
+      return "it must be printable ASCII, with no space, and not empty";
+    });
   }
 
   CLI::Option* flag(const char* name, bool& target, const char* help) const {

@@ -13,4 +13,4 @@ weft_library(frontend
     served_model.cc
     validate.cc
   PUBLIC weft::overlap weft::scheduler weft::server_common weft::text nlohmann_json::nlohmann_json
-  PRIVATE fmt::fmt OpenSSL::Crypto prometheus-cpp::core)
+  PRIVATE fmt::fmt prometheus-cpp::core)

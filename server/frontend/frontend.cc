@@ -1,11 +1,10 @@
 #include "weft/server/frontend/frontend.h"
 
-#include <openssl/crypto.h>
-
 #include <algorithm>
 #include <cctype>
 #include <utility>
 
+#include "weft/server/common/secret.h"
 #include "weft/server/frontend/generation.h"
 #include "weft/server/frontend/prompt.h"
 #include "weft/server/frontend/validate.h"
@@ -103,12 +102,8 @@ std::optional<RequestError> Frontend::check_key(std::string_view authorization) 
                         "this server needs an API key; send it as `authorization: Bearer KEY`"};
   }
   const std::string_view offered = authorization.substr(kScheme.size());
-  // The time that this takes does not tell how much of a key is right.
-  const auto matches = [&](const std::string& key) {
-    return key.size() == offered.size() &&
-           CRYPTO_memcmp(key.data(), offered.data(), key.size()) == 0;
-  };
-  if (std::ranges::any_of(options_.api_keys, matches)) return std::nullopt;
+  const auto matches = [&](const std::string& key) { return is_same_secret(key, offered); };
+  if (std::ranges::count_if(options_.api_keys, matches) > 0) return std::nullopt;
   return RequestError{RequestError::Kind::kUnauthenticated,
                       "the API key is not one of those in the server's --api-key"};
 }
