@@ -73,15 +73,16 @@ class CallContext {
 }  // namespace
 
 struct Client::Connection {
-  Connection(std::string server, std::string key)
+  Connection(std::string server, std::string key, std::optional<ClientTls> security)
       : address(std::move(server)),
         api_key(std::move(key)),
-        channel(open_channel(address)),
+        tls(std::move(security)),
+        channel(open_channel(address, tls)),
         stub(channel) {}
 
   void check(const grpc::Status& status) const {
     if (status.ok()) return;
-    throw RpcError(status.error_code(), explain_failure(status, *channel, address));
+    throw RpcError(status.error_code(), explain_failure(status, *channel, address, tls));
   }
 
   template <typename Request, typename Response>
@@ -103,6 +104,7 @@ struct Client::Connection {
 
   std::string address;
   std::string api_key;
+  std::optional<ClientTls> tls;
   std::shared_ptr<grpc::Channel> channel;
   v1::Inference::Stub stub;
 };
@@ -114,7 +116,11 @@ void add_message(v1::Chat& chat, std::string role, std::string content) {
 }
 
 Client::Client(std::string address, std::string api_key)
-    : connection_(std::make_shared<Connection>(std::move(address), std::move(api_key))) {}
+    : Client(std::move(address), std::move(api_key), std::nullopt) {}
+
+Client::Client(std::string address, std::string api_key, std::optional<ClientTls> tls)
+    : connection_(
+          std::make_shared<Connection>(std::move(address), std::move(api_key), std::move(tls))) {}
 
 v1::GenerateResponse Client::generate(const v1::GenerateRequest& request,
                                       const CallOptions& options) const {

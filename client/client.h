@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/client/tls.h"
 #include "weft/v1/inference.pb.h"
 
 namespace weft {
@@ -64,6 +65,8 @@ class Client {
   // HOST:PORT or unix:PATH. Connects on the first call, and never through a proxy if the address
   // is loopback or a Unix socket. `api_key` is one of the server's --api-key, if it has any.
   explicit Client(std::string address, std::string api_key = "");
+  // With TLS, unless `tls` is empty.
+  Client(std::string address, std::string api_key, std::optional<ClientTls> tls);
 
   v1::GenerateResponse generate(const v1::GenerateRequest& request,
                                 const CallOptions& options = {}) const;

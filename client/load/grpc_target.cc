@@ -116,7 +116,7 @@ class GrpcTarget : public Target {
 
   std::string cause_of(const grpc::Status& status) const {
     return "gRPC status " + std::to_string(status.error_code()) + ": " +
-           explain_failure(status, *channel_, address_);
+           explain_failure(status, *channel_, address_, options_.tls);
   }
 
   // On the load's own channel, so that no timed request pays for connecting.
@@ -125,7 +125,7 @@ class GrpcTarget : public Target {
     prepare(context);
     v1::GetStatusResponse server;
     if (const grpc::Status status = stub_.GetStatus(&context, {}, &server); !status.ok()) {
-      throw std::runtime_error(explain_failure(status, *channel_, address_));
+      throw std::runtime_error(explain_failure(status, *channel_, address_, options_.tls));
     }
     if (!server.ready() || server.model().vocab_size() < 1) {
       throw std::runtime_error("the server is not ready; try again when `weft status` says it is");
@@ -139,7 +139,7 @@ class GrpcTarget : public Target {
 
   std::string address_;
   RequestOptions options_;
-  std::shared_ptr<grpc::Channel> channel_ = open_channel(address_);
+  std::shared_ptr<grpc::Channel> channel_ = open_channel(address_, options_.tls);
   v1::Inference::Stub stub_{channel_};
   v1::ModelStatus model_;
   grpc::CompletionQueue queue_;

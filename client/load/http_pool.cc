@@ -38,9 +38,26 @@ void allow_connections(int count) {
                   count, files.rlim_max));
 }
 
+// libcurl does not copy `pem`.
+void set_pem(CURL* curl, CURLoption option, const std::string& pem) {
+  curl_blob blob{const_cast<char*>(pem.data()), pem.size(), CURL_BLOB_NOCOPY};
+  if (!pem.empty()) curl_easy_setopt(curl, option, &blob);
+}
+
+void set_tls(CURL* curl, const ClientTls& tls) {
+  curl_easy_setopt(curl, CURLOPT_SSLVERSION, static_cast<long>(CURL_SSLVERSION_TLSv1_2));
+  // With the system's folder of authorities, libcurl would trust those beside the given ones, and
+  // would parse the system's bundle anew for each connection.
+  curl_easy_setopt(curl, CURLOPT_CAPATH, nullptr);
+  if (!tls.ca_certs.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, nullptr);
+  set_pem(curl, CURLOPT_CAINFO_BLOB, tls.ca_certs);
+  set_pem(curl, CURLOPT_SSLCERT_BLOB, tls.certificate);
+  set_pem(curl, CURLOPT_SSLKEY_BLOB, tls.key);
+}
+
 class Transfer {
  public:
-  Transfer(HttpRequest request, curl_slist* headers, double timeout_s)
+  Transfer(HttpRequest request, curl_slist* headers, double timeout_s, const ClientTls& tls)
       : request_(std::move(request)) {
     CURL* const curl = handle();
     if (curl == nullptr) throw std::bad_alloc();
@@ -50,6 +67,8 @@ class Transfer {
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, static_cast<long>(std::ceil(timeout_s * 1e3)));
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Transfer::on_bytes);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, this);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail_);
+    set_tls(curl, tls);
     if (is_local_address(host_of_url(request_.url))) curl_easy_setopt(curl, CURLOPT_PROXY, "");
     if (!request_.body.empty()) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request_.body.c_str());
   }
@@ -57,8 +76,11 @@ class Transfer {
   CURL* handle() const { return curl_.get(); }
 
   void end(CURLcode result) {
-    // Not libcurl's longer message, whose times and sizes would set equal failures apart.
-    if (error_.empty() && result != CURLE_OK) error_ = curl_easy_strerror(result);
+    // libcurl's longer message has times and sizes, which would set equal failures apart. But only
+    // that one says what is wrong with a handshake.
+    const bool is_of_tls = std::string_view(detail_).find("SSL") != std::string_view::npos;
+    if (error_.empty() && result != CURLE_OK)
+      error_ = is_of_tls ? detail_ : curl_easy_strerror(result);
     request_.on_end(status(), error_);
   }
 
@@ -83,6 +105,7 @@ class Transfer {
 
   HttpRequest request_;
   std::string error_;
+  char detail_[CURL_ERROR_SIZE] = {};
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
 };
 
@@ -126,7 +149,7 @@ void check(CURLMcode code) {
 
 class HttpPool::Loop {
  public:
-  explicit Loop(const HttpPoolOptions& options) : timeout_s_(options.timeout_s) {
+  explicit Loop(const HttpPoolOptions& options) : timeout_s_(options.timeout_s), tls_(options.tls) {
     if (!multi_) throw std::bad_alloc();
     // Without the second, libcurl would wait for leave to send a large body.
     for (const char* header : {"Content-Type: application/json", "Expect:"}) add_header(header);
@@ -140,7 +163,8 @@ class HttpPool::Loop {
   }
 
   void send(HttpRequest request) {
-    auto transfer = std::make_unique<Transfer>(std::move(request), headers_.get(), timeout_s_);
+    auto transfer =
+        std::make_unique<Transfer>(std::move(request), headers_.get(), timeout_s_, tls_);
     CURL* const curl = transfer->handle();
     transfers_.emplace(curl, std::move(transfer));
     check(curl_multi_add_handle(multi_.get(), curl));
@@ -175,6 +199,7 @@ class HttpPool::Loop {
   }
 
   double timeout_s_;
+  ClientTls tls_;
   Sockets sockets_;
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};
   std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi_{curl_multi_init(), curl_multi_cleanup};

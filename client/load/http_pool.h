@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "weft/client/tls.h"
+
 namespace weft::load {
 
 // Throws std::invalid_argument unless `url` is one for HTTP or HTTPS.
@@ -27,6 +29,7 @@ struct HttpPoolOptions {
   std::vector<std::string> headers{};  // Each as "Name: value".
   double timeout_s = 0;                // For a whole request; 0 is none.
   int connections = 1;                 // The most that will be open at once.
+  ClientTls tls{};                     // For https.
 };
 
 // Follows no redirects, and never reaches loopback through a proxy.

@@ -143,12 +143,15 @@ class AnswerReader {
   bool has_events_ = false;
 };
 
-std::string url_of(const OpenAiOptions& options, std::string_view path) {
+std::string url_of(const OpenAiOptions& options, std::string_view path, bool tls) {
   std::string base = options.base_url;
+  if (tls && base.starts_with("http://")) {
+    throw std::invalid_argument("with --tls or an --ssl flag, --base-url must begin with https://");
+  }
   if (base.empty()) {
     const bool is_bare_ipv6 = std::ranges::count(options.host, ':') > 1 && options.host[0] != '[';
-    base = fmt::format("http://{}:{}", is_bare_ipv6 ? "[" + options.host + "]" : options.host,
-                       options.port);
+    base = fmt::format("{}://{}:{}", tls ? "https" : "http",
+                       is_bare_ipv6 ? "[" + options.host + "]" : options.host, options.port);
   }
   while (base.ends_with('/')) base.pop_back();
   if (path.starts_with('/')) path.remove_prefix(1);
@@ -198,15 +201,18 @@ class OpenAiTarget : public Target {
  public:
   OpenAiTarget(const OpenAiOptions& options, Route route, RequestOptions request, int connections)
       : route_(route),
-        url_(url_of(options, options.endpoint.empty() ? path_of(route) : options.endpoint)),
+        url_(url_of(options, options.endpoint.empty() ? path_of(route) : options.endpoint,
+                    request.tls.has_value())),
         request_(std::move(request)),
         extra_body_(extra_body_of(options)),
         pool_({.headers = headers_of(options, request_.api_key),
                .timeout_s = request_.timeout_s,
-               .connections = connections}) {}
+               .connections = connections,
+               .tls = request_.tls.value_or(ClientTls())}) {}
 
   void prepare(const OpenAiOptions& options) {
-    if (request_.model.empty()) request_.model = first_model(url_of(options, "/v1/models"));
+    if (request_.model.empty())
+      request_.model = first_model(url_of(options, "/v1/models", request_.tls.has_value()));
     measure_words();
   }
 
@@ -310,7 +316,7 @@ class OpenAiTarget : public Target {
 }  // namespace
 
 void check_options(const OpenAiOptions& options) {
-  host_of_url(url_of(options, options.endpoint));
+  host_of_url(url_of(options, options.endpoint, /*tls=*/false));
   headers_of(options, "");
   extra_body_of(options);
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "weft/client/load/workload.h"
+#include "weft/client/tls.h"
 
 namespace weft::load {
 
@@ -16,6 +17,7 @@ using Clock = std::chrono::steady_clock;
 struct RequestOptions {
   std::string model{};  // If empty, the server's first.
   std::string api_key{};
+  std::optional<ClientTls> tls{};
   double temperature = 0;
   bool ignore_eos = true;
   double timeout_s = 3600;  // 0 is none.

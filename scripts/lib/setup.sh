@@ -71,7 +71,7 @@ need_build_tools() {
     prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 }
 
-need_test_libraries() { need_packages libbenchmark-dev libgmock-dev libgtest-dev; }
+need_test_libraries() { need_packages libbenchmark-dev libgmock-dev libgtest-dev openssl; }
 
 # Unpacked, not installed: Debian 12 has it in one package with the server, which would be started.
 need_promtool() {

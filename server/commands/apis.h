@@ -12,17 +12,18 @@ namespace weft {
 // Its methods are those of ApiServer and HttpServer, for both.
 class Apis {
  public:
-  Apis(ApiOptions options, std::optional<int> http_port) {
+  Apis(ApiOptions options, std::optional<int> http_port) : has_tls_(options.tls.has_value()) {
     const ConnectionLimits limits = make_room_for_connections();
     options.connections = limits.grpc;
     grpc_.emplace(options);
     if (!http_port) return;
-    http_.emplace(HttpOptions{options.host, *http_port, {.connections = limits.http}});
+    http_.emplace(HttpOptions{options.host, *http_port, {.connections = limits.http}, options.tls});
   }
 
   const std::string& grpc_address() const { return grpc_->address(); }
   std::string addresses() const {
-    return grpc_address() + (http_ ? " (gRPC) and http://" + http_->address() : "");
+    const char* between = has_tls_ ? " (gRPC with TLS) and https://" : " (gRPC) and http://";
+    return grpc_address() + (http_ ? between + http_->address() : "");
   }
 
   void open(Frontend& frontend) {
@@ -41,6 +42,7 @@ class Apis {
   }
 
  private:
+  bool has_tls_;
   std::optional<ApiServer> grpc_;
   std::optional<HttpServer> http_;
 };

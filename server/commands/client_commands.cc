@@ -83,8 +83,8 @@ void add_flags(const Flags& add, load::OpenAiOptions& options) {
   add.value("--host", options.host, "Of an HTTP server");
   add.integer("--port", options.port, 1, 65535, "Of an HTTP server");
   add.value("--endpoint", options.endpoint, "[default: /v1/completions or /v1/chat/completions]");
-  add.value("--header", options.headers, "KEY=VALUE to send with each request; may be repeated")
-      ->default_str("");
+  mark_secret(add.value("--header", options.headers,
+                        "KEY=VALUE to send with each request; may be repeated"));
   add.value("--extra-body", options.extra_body,
             "A JSON object to merge into each request; null removes a field");
 }
@@ -179,13 +179,15 @@ std::vector<ClientSubcommand> add_client_commands(CLI::App& weft) {
 }
 
 void run_client_action(const ClientAction& action, const std::string& address,
-                       const std::string& api_key, std::ostream& out, const std::stop_token& stop) {
+                       const std::string& api_key, const std::optional<ClientTls>& tls,
+                       std::ostream& out, const std::stop_token& stop) {
   if (const auto* bench = std::get_if<ServeBenchOptions>(&action)) {
     ServeBenchOptions options = *bench;
     options.request.api_key = api_key;
+    options.request.tls = tls;
     return run_bench_serve(address, options, out, isatty(STDERR_FILENO) ? &std::cerr : nullptr);
   }
-  const Client client(address, api_key);
+  const Client client(address, api_key, tls);
   if (const auto* generate = std::get_if<GenerateOptions>(&action)) {
     run_generate(client, *generate, out);
   } else if (const auto* chat = std::get_if<ChatCommandOptions>(&action)) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <iosfwd>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <variant>
@@ -13,6 +14,7 @@
 #include "weft/client/commands/chat.h"
 #include "weft/client/commands/generate.h"
 #include "weft/client/commands/status.h"
+#include "weft/client/tls.h"
 
 namespace CLI {
 class App;
@@ -34,6 +36,7 @@ std::vector<ClientSubcommand> add_client_commands(CLI::App& weft);
 
 // `address` is the server's for gRPC. `stop` ends a wait for the user.
 void run_client_action(const ClientAction& action, const std::string& address,
-                       const std::string& api_key, std::ostream& out, const std::stop_token& stop);
+                       const std::string& api_key, const std::optional<ClientTls>& tls,
+                       std::ostream& out, const std::stop_token& stop);
 
 }  // namespace weft

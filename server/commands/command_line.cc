@@ -8,6 +8,7 @@
 #include "weft/server/commands/flag_sources.h"
 #include "weft/server/commands/flags.h"
 #include "weft/server/commands/server_flags.h"
+#include "weft/server/commands/tls_flags.h"
 #include "weft/server/common/version.h"
 
 namespace weft {
@@ -40,13 +41,6 @@ void add_quantize_flags(const Flags& add, OfflineCommand& command, QuantizeOptio
   add.flag("--overwrite", options.overwrite, "Replace the checkpoint that OUT holds");
 }
 
-// An empty one is what a shell makes of a variable that is not set. The message never has the key.
-std::string refuse_unsendable_key(const std::string& key) {
-  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
-  if (!key.empty() && std::ranges::all_of(key, is_visible)) return {};
-  return "a key must be printable ASCII, with no space, and not empty";
-}
-
 // All commands write to the same members, since only one of them runs.
 class Parser {
  public:
@@ -55,10 +49,12 @@ class Parser {
     app_.require_subcommand(0, 1);
     add_server_flags(*serve_, "MODEL,--model");
     add_key_flag(*serve_, "Clients must send one of these keys, except for health and metrics");
+    add_server_tls_flags(Flags(*serve_), server_tls_);
     add_worker_flags(Flags(*worker_), worker_options_);
     for (const ClientSubcommand& client : clients_) {
       Flags(*client.app).value("--server", address_, "HOST:PORT of a running server");
       add_key_flag(*client.app, "The key to send; a private server asks for it too");
+      add_client_tls_flags(Flags(*client.app), client_tls_);
       if (client.takes_model) add_server_flags(*client.app, "--model");
     }
     add_overlap_bench_flags();
@@ -81,6 +77,8 @@ class Parser {
       return {PrintCommand{app_.help()}};
     } catch (const CLI::CallForVersion& version) {
       return {PrintCommand{version.what() + std::string("\n")}};
+    } catch (const CLI::ExtrasError&) {
+      throw std::invalid_argument(explain_extra_word(app_, arguments));
     } catch (const CLI::ParseError& error) {
       throw std::invalid_argument(error.what());
     }
@@ -102,6 +100,8 @@ class Parser {
     }
     throw std::invalid_argument("weft bench needs a command: " + names);
   }
+
+  CLI::App& app() { return app_; }
 
  private:
   void add_server_flags(CLI::App& command, const char* model_flag) {
@@ -129,7 +129,7 @@ class Parser {
   }
 
   void add_key_flag(CLI::App& command, const char* help) {
-    Flags(command).list("--api-key", server_.frontend.api_keys, help)->check(refuse_unsendable_key);
+    Flags(command).secret("--api-key", server_.frontend.api_keys, help);
   }
 
   void add_overlap_bench_flags() {
@@ -251,6 +251,7 @@ class Parser {
 
   ServeOptions serve_command(CLI::App& command, const std::vector<std::string>& typed_only = {}) {
     read_settings(command, typed_only);
+    server_.api.tls = read_server_tls(server_tls_);
     if (server_.model.name.empty()) {
       throw std::invalid_argument("weft " + std::string(*bench_ ? "bench " : "") +
                                   command.get_name() + " needs a MODEL");
@@ -267,6 +268,8 @@ class Parser {
   ClientCommand client_command(const ClientSubcommand& client) {
     ClientCommand command{server_for(*client.app), client.action()};
     if (!server_.frontend.api_keys.empty()) command.api_key = server_.frontend.api_keys.front();
+    if (std::holds_alternative<std::string>(command.server))
+      command.tls = read_client_tls(client_tls_);
     return command;
   }
 
@@ -281,7 +284,8 @@ class Parser {
       if (!is_private.has_value() && !server_.model.name.empty()) is_private = true;
     };
     // Unless typed, these are meant for `weft serve`, which may be listening there already.
-    const std::vector<std::string> ignored = {"host", "grpc-port", "port"};
+    const std::vector<std::string> ignored = {"host",         "grpc-port",   "port",
+                                              "ssl-certfile", "ssl-keyfile", "ssl-cert-reqs"};
     decide();
     read_variables(command, ignored);
     decide();
@@ -299,6 +303,8 @@ class Parser {
   }
 
   ServeOptions server_;
+  ServerTlsFiles server_tls_;
+  ClientTlsFlags client_tls_;
   std::string config_path_;
   bool enforce_eager_ = false;
   bool trust_remote_code_ = false;
@@ -326,7 +332,10 @@ class Parser {
 }  // namespace
 
 CommandLine parse_command_line(std::span<const char* const> arguments) {
-  return Parser().parse(arguments);
+  Parser parser;
+  CommandLine line = parser.parse(arguments);
+  line.secrets = typed_secrets(parser.app(), arguments);
+  return line;
 }
 
 }  // namespace weft

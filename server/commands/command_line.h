@@ -4,7 +4,9 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <variant>
+#include <vector>
 
 #include "weft/server/commands/bench_overlap.h"
 #include "weft/server/commands/client_commands.h"
@@ -24,6 +26,7 @@ struct ClientCommand {
   std::variant<std::string, ServeOptions> server;  // An address, or a private server to start.
   ClientAction action;
   std::string api_key{};
+  std::optional<ClientTls> tls{};
 };
 
 struct CommandLine {
@@ -31,6 +34,7 @@ struct CommandLine {
                OfflineCommand>
       command;
   LogOptions log{};
+  std::vector<std::string_view> secrets{};  // Parts of main's arguments.
 };
 
 // Takes main's arguments. Throws std::invalid_argument if they are wrong.

@@ -58,8 +58,8 @@ char unescape(char letter) {
   constexpr std::string_view kMeanings = "\n\r\t\"\\";
   const std::size_t index = kLetters.find(letter);
   if (index != std::string_view::npos) return kMeanings[index];
-  throw std::invalid_argument(
-      fmt::format("unknown escape \\{}; single quotes keep a backslash", letter));
+  // No error here quotes any part of a value, which may be a secret.
+  throw std::invalid_argument("unknown escape; single quotes keep a backslash");
 }
 
 std::string take_quoted(std::string_view& text) {

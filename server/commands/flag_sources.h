@@ -5,6 +5,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace CLI {
@@ -15,6 +16,12 @@ namespace weft {
 
 // Main's arguments without the program, with vLLM's `-tp` and `--max_model_len` respelled.
 std::vector<std::string> typed_words(CLI::App& app, std::span<const char* const> arguments);
+
+// Once `app` has parsed them: the parts of main's arguments that are values of secret flags.
+std::vector<std::string_view> typed_secrets(CLI::App& app, std::span<const char* const> arguments);
+
+// In place of CLI11's error for words that `app` had no use for, which quotes them all.
+std::string explain_extra_word(CLI::App& app, std::span<const char* const> arguments);
 
 // These two set the flags that have no value yet, except for the `ignored` ones, which are named
 // without leading dashes. They throw std::invalid_argument, naming the variable or the line.

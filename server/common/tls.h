@@ -49,7 +49,7 @@ Identity read_identity(const PemFile& chain, const PemFile& key);
 // Empty if `files` does not ask for TLS.
 std::optional<ServerTls> read_server_tls(const ServerTlsFiles& files);
 
-using TlsContext = std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)>;
+using TlsContext = std::shared_ptr<SSL_CTX>;
 
 // For TLS 1.2 and later.
 TlsContext make_server_context(const ServerTls& tls);

@@ -9,6 +9,7 @@ weft_library(http
     relay.cc
     requests.cc
     routes.cc
+    stream.cc
     transport.cc
   PUBLIC weft::frontend
   PRIVATE Boost::headers fmt::fmt spdlog::spdlog)

@@ -12,13 +12,14 @@ struct HttpOptions {
   std::string host = "127.0.0.1";
   int port = 8000;  // 0 picks a free one.
   http::Limits limits{};
+  std::optional<ServerTls> tls{};
 };
 
 class HttpServer {
  public:
   // Listens at once, and answers that it is not ready. Throws if the port cannot be had.
   explicit HttpServer(const HttpOptions& options)
-      : transport_(options.host, options.port, options.limits, routes_) {}
+      : transport_(options.host, options.port, options.limits, routes_, options.tls) {}
 
   // HOST:PORT.
   const std::string& address() const { return transport_.address(); }

@@ -1,4 +1,4 @@
-// The only file that includes Beast and Asio, which compile slowly.
+// Only this file and stream.cc include Beast and Asio, which compile slowly.
 #include "weft/server/http/transport.h"
 
 #include <boost/asio/co_spawn.hpp>
@@ -7,12 +7,10 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/beast/core/buffers_suffix.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <fmt/chrono.h>
-#include <netinet/tcp.h>
 #include <pthread.h>
 #include <spdlog/spdlog.h>
 
@@ -21,6 +19,7 @@
 #include "weft/server/common/listener.h"
 #include "weft/server/http/body_budget.h"
 #include "weft/server/http/mailbox.h"
+#include "weft/server/http/stream.h"
 
 namespace weft::http {
 namespace {
@@ -37,11 +36,8 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t kHeaderReadBytes = 2 << 10;
 constexpr std::size_t kBodyReadBytes = 64 << 10;
-// Of what the kernel holds for a client, beyond the bytes under way. Its default is megabytes.
-constexpr int kUnsentBytes = 64 << 10;
 // Past the limit on connections, this many more may each ask for one thing such as /health.
 constexpr std::size_t kSpareConnections = 128;
-constexpr auto kLinger = 10s;
 constexpr auto kAcceptRetry = 50ms;
 constexpr auto kShutdownGrace = 1s;
 
@@ -49,9 +45,6 @@ struct Refusal {
   int status;
   std::string message;
 };
-
-// Thrown when nothing more can be said to the client.
-struct Disconnected {};
 
 auto into(error_code& error) {
   return asio::redirect_error(asio::use_awaitable, error);
@@ -64,6 +57,7 @@ using Connections = std::list<Connection*>;
 struct Site {
   Limits limits;
   Handler& handler;
+  TlsContext tls;  // Null for plain text.
   std::shared_ptr<Mailbox> mailbox;
   std::shared_ptr<BodyBudget> budget;
   std::function<void()> on_close;
@@ -75,26 +69,18 @@ struct Site {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(tcp::socket socket, Site& site, Connections& list)
-      : socket_(std::move(socket)),
+      : stream_(std::make_shared<Stream>(std::move(socket))),
         site_(site),
         list_(list),
-        place_(list.insert(list.end(), this)) {
-    const int on = 1;
-    setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentBytes, sizeof(int));
-  }
+        place_(list.insert(list.end(), this)) {}
 
-  void start() {
-    asio::co_spawn(socket_.get_executor(), serve(shared_from_this()), asio::detached);
-  }
+  void start() { asio::co_spawn(stream_->executor(), serve(shared_from_this()), asio::detached); }
 
   bool is_idle() const { return idle_; }
 
   void close() {
-    if (!socket_.is_open()) return;
-    error_code ignored;
-    socket_.close(ignored);
-    watchdog_.cancel();
+    if (!stream_->is_open()) return;
+    stream_->close();
     wake_.cancel();
     list_.erase(place_);
     pieces_.clear();
@@ -106,10 +92,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // A coroutine's frame holds its parameters, and with them the connection.
   awaitable<void> serve(std::shared_ptr<Connection> /*self*/) {
     try {
+      if (site_.tls) {
+        lacks_tls_ = !co_await stream_->start_tls(*site_.tls, Clock::now() + kHandshakeLimit);
+      }
       do {
         co_await exchange();
       } while (keep_alive_ && !site_.stopping);
-      co_await linger();
+      co_await stream_->linger();
     } catch (const Disconnected&) {  // NOLINT(bugprone-empty-catch): the usual end
     } catch (const std::exception& error) {
       spdlog::error("an HTTP connection failed: {}", error.what());
@@ -131,15 +120,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (pieces_.empty()) site_.handler.handle(std::move(request), responder());
     if (pieces_.empty() || !pieces_.back().last) {
       watching_ = true;
-      asio::co_spawn(socket_.get_executor(), watch(shared_from_this()), asio::detached);
+      asio::co_spawn(stream_->executor(), watch(shared_from_this()), asio::detached);
     }
     co_await write_response();
     responding_ = false;
-    if (watching_) socket_.cancel();
+    if (watching_) stream_->stop_reading();
     while (watching_) co_await sleep();
   }
 
   awaitable<HttpRequest> read_request() {
+    if (lacks_tls_) throw Refusal(400, "this port needs TLS; use https:// in place of http://");
     const Limits& limits = site_.limits;
     const bool is_spare = &list_ == &site_.spare;
     co_await await_first_byte(Clock::now() + limits.idle);
@@ -208,7 +198,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     };
     need_room(parser.content_length().value_or(0));
     if (chunked_ && beast::iequals(parser.get()[field::expect], "100-continue")) {
-      co_await write("HTTP/1.1 100 Continue\r\n\r\n");
+      co_await stream_->write(site_.limits.stall, "HTTP/1.1 100 Continue\r\n\r\n");
     }
     // Only bytes that have come are counted, so announcing a body takes nothing from others.
     std::string& bytes = parser.get().body();
@@ -254,7 +244,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
                           weak = weak_from_this()](std::optional<Piece> piece) {
       mailbox->post([weak, piece = std::move(piece)]() mutable {
         const auto self = weak.lock();
-        if (!self || !self->socket_.is_open()) return;
+        if (!self || !self->stream_->is_open()) return;
         if (!piece) return self->close();
         self->pieces_.push_back(std::move(*piece));
         self->wake_.cancel();
@@ -266,13 +256,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Keeps a read pending while a response is made, to see the client hang up. What it reads belongs
   // to the next request; once it has enough of that, it waits for errors alone.
   awaitable<void> watch(std::shared_ptr<Connection> /*self*/) {
-    error_code error;
-    while (responding_ && !error && buffer_.size() < kBodyReadBytes) {
-      const std::size_t size =
-          co_await socket_.async_read_some(buffer_.prepare(kHeaderReadBytes), into(error));
-      buffer_.commit(size);
+    try {
+      for (bool received = true; received && responding_ && buffer_.size() < kBodyReadBytes;) {
+        received = co_await receive(kHeaderReadBytes, Stream::kNever);
+      }
+      if (responding_) co_await stream_->await_failure();
+    } catch (const Disconnected&) {  // NOLINT(bugprone-empty-catch): closed below
     }
-    if (responding_ && !error) co_await socket_.async_wait(tcp::socket::wait_error, into(error));
     if (responding_) close();
     watching_ = false;
     wake_.cancel();
@@ -294,7 +284,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
         }
         if (last) after += "0\r\n\r\n";
       }
-      co_await write(before, bytes, after);
+      co_await stream_->write(site_.limits.stall, before, bytes, after);
       if (piece.on_sent) piece.on_sent();
     }
   }
@@ -316,72 +306,28 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return text + (keep_alive_ ? "Connection: keep-alive\r\n\r\n" : "Connection: close\r\n\r\n");
   }
 
-  // Closing a socket with unread bytes resets it, and the client could then lose the response.
-  awaitable<void> linger() {
-    socket_.shutdown(tcp::socket::shutdown_send, ignored_);
-    const Clock::time_point deadline = Clock::now() + kLinger;
-    for (bool received = true; received;) {
-      buffer_.clear();
-      received = co_await receive(kBodyReadBytes, deadline);
-    }
-  }
-
   // Returns false at the deadline.
   awaitable<bool> receive(std::size_t most, Clock::time_point deadline) {
-    if (Clock::now() >= deadline) co_return false;
-    error_code error;
-    cancel_at(deadline);
-    const std::size_t size = co_await socket_.async_read_some(buffer_.prepare(most), into(error));
-    deadline_ = Clock::time_point::max();
+    const std::size_t size = co_await stream_->read(buffer_.prepare(most), deadline);
     buffer_.commit(size);
-    if (!socket_.is_open() || (error && error != asio::error::operation_aborted))
-      throw Disconnected();
-    co_return !error;
-  }
-
-  awaitable<void> write(std::string_view a, std::string_view b = {}, std::string_view c = {}) {
-    const std::array<asio::const_buffer, 3> parts{asio::buffer(a), asio::buffer(b),
-                                                  asio::buffer(c)};
-    beast::buffers_suffix<std::array<asio::const_buffer, 3>> rest(parts);
-    while (asio::buffer_size(rest) > 0) {
-      error_code error;
-      cancel_at(Clock::now() + site_.limits.stall);
-      const std::size_t size = co_await socket_.async_write_some(rest, into(error));
-      deadline_ = Clock::time_point::max();
-      if (error) throw Disconnected();
-      rest.consume(size);
-    }
+    co_return size > 0;
   }
 
   awaitable<void> sleep() {
-    if (socket_.is_open()) co_await wake_.async_wait(into(ignored_));
-    if (!socket_.is_open()) throw Disconnected();
+    error_code ignored;
+    if (stream_->is_open()) co_await wake_.async_wait(into(ignored));
+    if (!stream_->is_open()) throw Disconnected();
   }
 
-  // Most deadlines are later than the one before, and leave the timer as it is.
-  void cancel_at(Clock::time_point deadline) {
-    deadline_ = deadline;
-    if (deadline >= watchdog_.expiry() || !socket_.is_open()) return;
-    watchdog_.expires_at(deadline);
-    watchdog_.async_wait([this, self = shared_from_this()](error_code cancelled) {
-      if (cancelled) return;
-      watchdog_.expires_at(Clock::time_point::max());
-      if (Clock::now() < deadline_) return cancel_at(deadline_);
-      socket_.cancel(ignored_);
-    });
-  }
-
-  tcp::socket socket_;
+  std::shared_ptr<Stream> stream_;
   Site& site_;
   Connections& list_;
   Connections::iterator place_;
   beast::flat_buffer buffer_;
-  error_code ignored_;
-  Clock::time_point deadline_ = Clock::time_point::max();
-  asio::steady_timer watchdog_{socket_.get_executor(), Clock::time_point::max()};
   // Never expires: cancelling it ends sleep().
-  asio::steady_timer wake_{socket_.get_executor(), Clock::time_point::max()};
+  asio::steady_timer wake_{stream_->executor(), Clock::time_point::max()};
   bool idle_ = true;
+  bool lacks_tls_ = false;  // Whether the client sent plain HTTP in place of a handshake.
 
   // Of the current exchange.
   std::list<Piece> pieces_;
@@ -398,9 +344,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class Transport::Loop {
  public:
-  Loop(std::vector<Listener>& listeners, const Limits& limits, Handler& handler)
+  Loop(std::vector<Listener>& listeners, const Limits& limits, Handler& handler, TlsContext tls)
       : site_{.limits = limits,
               .handler = handler,
+              .tls = std::move(tls),
               .mailbox = std::make_shared<Mailbox>(
                   [this](Mailbox::Task task) { asio::post(io_, std::move(task)); }),
               .budget = std::make_shared<BodyBudget>(limits),
@@ -478,10 +425,12 @@ class Transport::Loop {
   std::jthread thread_;
 };
 
-Transport::Transport(const std::string& host, int port, const Limits& limits, Handler& handler) {
+Transport::Transport(const std::string& host, int port, const Limits& limits, Handler& handler,
+                     const std::optional<ServerTls>& tls) {
   Listeners listeners = listen_on(host, port, "--port");
   address_ = listeners.address;
-  loop_ = std::make_unique<Loop>(listeners.sockets, limits, handler);
+  loop_ = std::make_unique<Loop>(listeners.sockets, limits, handler,
+                                 tls ? make_server_context(*tls) : TlsContext());
 }
 
 Transport::~Transport() = default;

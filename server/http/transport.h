@@ -2,8 +2,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "weft/server/common/tls.h"
 #include "weft/server/http/exchange.h"
 #include "weft/server/http/limits.h"
 
@@ -12,7 +14,8 @@ namespace weft::http {
 class Transport {
  public:
   // Serves at once. Throws as listen_on() does.
-  Transport(const std::string& host, int port, const Limits& limits, Handler& handler);
+  Transport(const std::string& host, int port, const Limits& limits, Handler& handler,
+            const std::optional<ServerTls>& tls = {});
   ~Transport();
 
   // HOST:PORT.

@@ -4,12 +4,12 @@
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <grpcpp/server_posix.h>
 
 #include <atomic>
 
 #include "weft/server/common/version.h"
 #include "weft/server/rpc/api_messages.h"
+#include "weft/server/rpc/credentials.h"
 #include "weft/server/rpc/generate_calls.h"
 #include "weft/v1/inference.grpc.pb.h"
 
@@ -120,11 +120,11 @@ ApiServer::ApiServer(const ApiOptions& options)
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, static_cast<int>(kIdleLimit.count()));
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   builder.RegisterService(service_.get());
+  const auto adopt = add_socket_entrance(builder, options.tls);
   server_ = builder.BuildAndStart();
   if (!server_) throw std::runtime_error("cannot start the gRPC server");
   close();
-  acceptor_.emplace(std::move(listeners.sockets), options.connections,
-                    [this](int socket) { grpc::AddInsecureChannelFromFd(server_.get(), socket); });
+  acceptor_.emplace(std::move(listeners.sockets), options.connections, adopt);
 }
 
 ApiServer::~ApiServer() {

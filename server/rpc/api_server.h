@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "weft/server/common/tls.h"
 #include "weft/server/frontend/frontend.h"
 #include "weft/server/rpc/acceptor.h"
 
@@ -21,6 +22,7 @@ struct ApiOptions {
   // A stream whose client takes no message for this long is cancelled.
   std::chrono::milliseconds stall_limit = kStallLimit;
   std::size_t connections = ConnectionLimits().grpc;
+  std::optional<ServerTls> tls{};
 };
 
 class ApiServer {

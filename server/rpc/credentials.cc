@@ -20,4 +20,21 @@ std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<
   return grpc::SslServerCredentials(options);
 }
 
+std::function<void(int)> add_socket_entrance(grpc::ServerBuilder& builder,
+                                             const std::optional<ServerTls>& tls) {
+  using Entrance = grpc::experimental::ExternalConnectionAcceptor;
+  if (tls) {
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS,
+                               static_cast<int>(kHandshakeLimit.count()));
+  }
+  const std::shared_ptr<Entrance> entrance = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      server_credentials(tls));
+  return [entrance](int socket) {
+    Entrance::NewConnectionParameters connection;
+    connection.fd = socket;
+    entrance->HandleNewConnection(&connection);
+  };
+}
+
 }  // namespace weft

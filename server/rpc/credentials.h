@@ -3,7 +3,9 @@
 #pragma once
 
 #include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server_builder.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -13,5 +15,10 @@ namespace weft {
 
 // Plain text without `tls`.
 std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<ServerTls>& tls);
+
+// Returns what an Acceptor calls to hand the server a socket, which then has those credentials.
+// Call that only while the server runs.
+std::function<void(int)> add_socket_entrance(grpc::ServerBuilder& builder,
+                                             const std::optional<ServerTls>& tls);
 
 }  // namespace weft

@@ -122,6 +122,13 @@ class Build:
         return subprocess.CompletedProcess(process.args, process.returncode, *output)
 
 
+def open_channel(address, credentials=None):
+    options = [("grpc.enable_http_proxy", 0)]
+    if credentials:
+        return grpc.secure_channel(address, credentials, options)
+    return grpc.insecure_channel(address, options)
+
+
 def kill_group(process):
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
@@ -141,14 +148,16 @@ class Server:
     def log(self):
         return self._log_path.read_text(errors="replace")
 
-    def wait_until_ready(self):
+    def wait_until_ready(self, credentials=None):
+        """`credentials` are grpcio's, for a server with TLS."""
+
         def announced():
             assert self.process.poll() is None, f"the server ended before it was ready:\n{self.log}"
-            return re.search(r'ready on (\S+:\d+)(?: .*(http://[^\s"]+))?.*\n', self.log)
+            return re.search(r'ready on (\S+:\d+)(?: .*(https?://[^\s"]+))?.*\n', self.log)
 
         ready = wait_until(announced, "the server to be ready", START_TIMEOUT_S)
         self.address, self.http_url = ready.groups()
-        self.channel = grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)])
+        self.channel = open_channel(self.address, credentials)
         pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
         self._service = pool.FindServiceByName("weft.v1.Inference")
 

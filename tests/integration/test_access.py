@@ -1,13 +1,18 @@
-"""--api-key and --served-model-name."""
+"""--api-key, how it stays secret, and --served-model-name."""
+
+import socket
+from pathlib import Path
 
 import grpc
 import openai
 import pytest
 
-from harness import TIMEOUT_S, request
+from harness import TIMEOUT_S, flags, kill_group, request
 from http_clients import Client, ask
+from processes import children
 
 KEYS = ["first-key", "second-key"]
+SECRET = "s3cret-Value"
 WRONG = [None, "Bearer ", "Bearer first-ke", "Bearer first-keyy", "first-key", "Basic first-key"]
 BODIES = {
     "/v1/completions": {"prompt": [1], "max_tokens": 1},
@@ -80,3 +85,76 @@ def test_a_key_that_no_client_could_send_is_refused_unquoted(build, tmp_path, ke
     assert result.returncode == 2
     assert "--api-key" in result.stderr
     assert not key or key not in result.stderr
+
+
+def command_line_of(pid):
+    return Path(f"/proc/{pid}/cmdline").read_text()
+
+
+def test_the_list_of_processes_shows_no_key(server, shared_llama):
+    own = command_line_of(server.process.pid)
+    assert all(word in own for word in ["--api-key", str(shared_llama.folder), "main", "other"])
+    (worker,) = children(server.process.pid)
+    assert not any(key in own + command_line_of(worker.pid) + server.log for key in KEYS)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [[f"--api-key={SECRET}"], ["--api_key", SECRET], ["--header", f"Authorization={SECRET}"]],
+    ids=["equals", "underscore", "header"],
+)
+def test_a_client_blanks_its_secrets_too(build, words):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(TIMEOUT_S)
+        client = build.spawn("bench", "serve", "--port", silent.getsockname()[1], *words)
+        try:
+            with silent.accept()[0] as connection:
+                assert SECRET.encode() in connection.recv(4096)
+                shown = command_line_of(client.pid)
+        finally:
+            kill_group(client)
+    assert words[0].partition("=")[0] in shown
+    assert SECRET not in shown
+
+
+@pytest.mark.parametrize(
+    ("words", "culprit"),
+    [
+        (["serve", "--api-key", "first", "./none", SECRET], "--api-key"),
+        (["serve", "./none", "--apikey", SECRET], "--apikey"),
+        (["serve", "./none", f"--apikey={SECRET}"], "--apikey"),
+        (["serve", "./none", "--tp", f"--api-key={SECRET}"], "--tp needs a value"),
+        (["serve", "--dtype", "--api-key", SECRET], "--dtype needs a value"),
+        (["--api-key", SECRET, "serve", "./none"], "--api-key"),
+        (["perplexity", "./none", "--api-key", SECRET], "--api-key"),
+    ],
+)
+def test_an_error_in_the_command_line_quotes_no_key(build, words, culprit):
+    result = build.run(*words, env={"WEFT_PORT": "0", "WEFT_GRPC_PORT": "0"})
+    assert result.returncode == 2
+    assert culprit in result.stderr
+    assert SECRET not in result.stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["api-key {}==", "{}==", "api-key: {} x", 'api-key: "{}', "api-key: [{}", "apikey: {}"],
+)
+def test_an_error_in_the_config_file_quotes_no_key(build, tmp_path, line):
+    config = tmp_path / "weft.yaml"
+    config.write_text(line.format(SECRET))
+    result = build.run("serve", tmp_path, "--port", 0, "--grpc-port", 0, "--config", config)
+    assert result.returncode == 2
+    assert "weft.yaml:1: " in result.stderr
+    assert SECRET not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("host", "key", "warnings"),
+    [("0.0.0.0", None, 1), ("0.0.0.0", SECRET, 0), ("localhost", None, 0), (None, None, 0)],
+)
+def test_a_server_that_is_open_to_other_machines_warns_once(build, tmp_path, host, key, warnings):
+    """The folder holds no model, so the server ends before it serves anything."""
+    result = build.run("serve", tmp_path, *flags(host=host, port=0, grpc_port=0, api_key=key))
+    assert result.returncode == 1
+    assert result.stderr.count("it has no --api-key") == warnings
