@@ -34,11 +34,12 @@ std::string describe(const auto& way) {
 
 void add_replica(int index, const v1::ReplicaStatus& replica, TextTable& table) {
   table.emplace_back();
-  table.push_back({"replica", std::to_string(index)});
+  table.push_back({"replica", fmt::format("{}, {}, {} restarts so far", index,
+                                          replica.ready() ? "up" : "down", replica.restarts())});
   for (const v1::RankStatus& rank : replica.ranks()) {
-    table.push_back(
-        {fmt::format("rank {}", rank.rank()),
-         fmt::format("{} ({}), pid {}", rank.device(), rank.device_name(), rank.pid())});
+    table.push_back({fmt::format("rank {}", rank.rank()),
+                     fmt::format("{} ({}), pid {}{}", rank.device(), rank.device_name(), rank.pid(),
+                                 rank.host().empty() ? "" : " on " + rank.host())});
   }
   table.push_back({"requests", fmt::format("{} running, {} waiting, {} preempted so far",
                                            replica.running_requests(), replica.waiting_requests(),

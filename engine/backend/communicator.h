@@ -56,6 +56,9 @@ class Communicator {
   // The root's rows become their sum over the ranks. The other ranks' become undefined.
   void reduce(std::span<const Rooted> parts, Stream& stream);
 
+  // Throws if a link has reported an error since. Any thread may call.
+  virtual void throw_if_failed() const {}
+
  protected:
   explicit Communicator(const GroupOptions& options) : rank_(options.rank), size_(options.size) {}
 

@@ -1,6 +1,7 @@
 // What the scheduler is asked for, and what it gives back.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -15,7 +16,7 @@ using JobId = std::uint64_t;
 
 // One prompt, to be continued in one or more ways.
 struct Job {
-  JobId id = 0;  // Never used twice.
+  JobId id = 0;  // Not that of an open job, nor of one that a step in flight has run.
   std::vector<TokenId> prompt{};
   // Choice 0 uses the seed itself, and each other choice one derived from it.
   SamplingParams sampling{};
@@ -28,6 +29,21 @@ struct Job {
   std::string cache_salt{};  // Only jobs with equal salts share cached prefixes.
   // Asks for the log-probability of each prompt token, with so many alternatives.
   std::optional<int> prompt_logprobs{};
+  // Of a job that goes on where it was withdrawn: by choice, the tokens that were put out already.
+  // A choice that has ended has no value.
+  std::vector<std::optional<std::vector<TokenId>>> outputs{};
+
+  bool is_open(int choice) const { return outputs.empty() || outputs[choice]; }
+  int open_choices() const {
+    return outputs.empty() ? choices
+                           : choices - std::count(outputs.begin(), outputs.end(), std::nullopt);
+  }
+  // The shortest --max-model-len under which each choice gets a further token.
+  int least_model_len() const {
+    std::size_t longest = 0;
+    for (const auto& output : outputs) longest = std::max(longest, output ? output->size() : 0);
+    return static_cast<int>(prompt.size() + longest) + std::min(max_tokens, 1);
+  }
 };
 
 enum class FinishReason : std::uint8_t { kStop, kLength };

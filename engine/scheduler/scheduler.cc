@@ -51,10 +51,10 @@ Scheduler::Scheduler(const SchedulerOptions& options, TokenDigest digest)
 
 void Scheduler::add(Job job) {
   const auto room = options_.max_model_len - std::ssize(job.prompt);
-  if (job.prompt.empty() || job.max_tokens < 0 || room < std::min(job.max_tokens, 1)) {
+  if (job.prompt.empty() || job.max_tokens < 0 || job.least_model_len() > options_.max_model_len) {
     throw std::invalid_argument("a job needs a prompt and room for its first token");
   }
-  if (job.choices < 1) throw std::invalid_argument("a job needs a choice");
+  if (job.open_choices() < 1) throw std::invalid_argument("a job needs a choice");
   if (jobs_.contains(job.id)) throw std::invalid_argument("the job's id is in use");
   std::ranges::sort(job.stop_tokens);
 
@@ -69,14 +69,23 @@ void Scheduler::add(Job job) {
     open.unscored = prompt_length - 1;
     open.scores = std::make_shared<std::vector<SampledToken>>();
   }
-  for (; open.open_choices < open.asked.choices; ++open.open_choices) {
-    open.choices.emplace_back(
+  const std::uint64_t stop_filter = Sequence::filter_of(open.asked.stop_tokens);
+  open.open_choices = open.asked.open_choices();
+  open.choices.resize(open.asked.choices);
+  for (int choice = 0; choice < open.asked.choices; ++choice) {
+    if (!open.asked.is_open(choice)) continue;
+    const auto sequence =
         waiting_.insert(waiting_.end(), {.job = &open,
-                                         .choice = open.open_choices,
+                                         .choice = choice,
                                          .prompt_length = prompt_length,
                                          .max_length = prompt_length + new_tokens,
-                                         .min_length = prompt_length + sure_tokens}));
+                                         .min_length = prompt_length + sure_tokens,
+                                         .job_id = open.asked.id,
+                                         .stop_filter = stop_filter});
+    if (!open.asked.outputs.empty()) sequence->output = std::move(*open.asked.outputs[choice]);
+    open.choices[choice] = sequence;
   }
+  open.asked.outputs.clear();
 }
 
 void Scheduler::cancel(JobId id) {
@@ -87,6 +96,25 @@ void Scheduler::cancel(JobId id, int choice) {
   const auto found = jobs_.find(id);
   if (found == jobs_.end() || choice < 0 || choice >= found->second.asked.choices) return;
   if (const auto open = found->second.choices[choice]) end(**open);
+}
+
+Job Scheduler::withdraw(JobId id) {
+  const OpenJob& open = jobs_.at(id);
+  Job job = open.asked;
+  for (const auto& choice : open.choices) {
+    job.outputs.push_back(choice ? std::optional((*choice)->output) : std::nullopt);
+  }
+  // The scores go out with a choice's first token.
+  const auto is_new = [](const auto& output) { return output && output->empty(); };
+  if (std::ranges::none_of(job.outputs, is_new)) job.prompt_logprobs.reset();
+  cancel(id);
+  return job;
+}
+
+bool Scheduler::is_running(JobId id) const {
+  return std::ranges::any_of(jobs_.at(id).choices, [](const auto& choice) {
+    return choice && (*choice)->state == State::kRunning;
+  });
 }
 
 std::optional<Forward> Scheduler::schedule() {
@@ -305,12 +333,13 @@ void Scheduler::admit(Sequence& sequence, Start start, Admission admission, Batc
 
   OpenJob& job = *sequence.job;
   if (!job.cached_prompt_tokens) {
-    job.cached_prompt_tokens = start.tokens;
+    job.cached_prompt_tokens = std::min(start.tokens, sequence.prompt_length);
     if (options_.prefix_caching && !job.scores) {
       counted_.prefix_query_tokens += sequence.prompt_length;
-      counted_.prefix_hit_tokens += start.tokens;
+      counted_.prefix_hit_tokens += *job.cached_prompt_tokens;
     }
   }
+  sequence.cached_prompt_tokens = *job.cached_prompt_tokens;
   if (!is_next_in_queue(&job)) drop_fork_point();
 
   if (filled_by_copies || start.written_in_this_step) {

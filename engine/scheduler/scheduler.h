@@ -28,6 +28,11 @@ class Scheduler {
   void cancel(JobId id);
   // The same for one of its choices.
   void cancel(JobId id, int choice);
+  // Cancels an open job, and returns it with its outputs so far. Any scheduler can go on with it.
+  Job withdraw(JobId id);
+  // Whether an open job has a choice that does not wait.
+  bool is_running(JobId id) const;
+  bool has_steps_in_flight() const { return !in_flight_.empty(); }
 
   // The next step, or nothing if there is no work until another call changes the state.
   std::optional<Forward> schedule();

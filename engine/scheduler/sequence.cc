@@ -4,6 +4,19 @@
 #include <utility>
 
 namespace weft {
+namespace {
+
+std::uint64_t bit_of(TokenId id) {
+  return std::uint64_t{1} << (id & 63);
+}
+
+}  // namespace
+
+std::uint64_t Sequence::filter_of(const std::vector<TokenId>& stop_tokens) {
+  std::uint64_t filter = 0;
+  for (const TokenId stop : stop_tokens) filter |= bit_of(stop);
+  return filter;
+}
 
 std::vector<TokenId> Sequence::tokens(int begin, int end) const {
   const auto prompt = job->asked.prompt.begin();
@@ -32,13 +45,7 @@ Admission Sequence::admission() const {
 }
 
 JobOutput Sequence::confirm(SampledToken token) {
-  const auto bit_of = [](TokenId id) { return std::uint64_t{1} << (id & 63); };
   const bool first = output.empty();
-  if (first) {
-    job_id = job->asked.id;
-    for (const TokenId stop : job->asked.stop_tokens) stop_filter |= bit_of(stop);
-    cached_prompt_tokens = *job->cached_prompt_tokens;
-  }
   const TokenId id = token.chosen.token;
   output.push_back(id);
   --unconfirmed;

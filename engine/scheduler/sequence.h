@@ -35,7 +35,7 @@ struct Sequence {
   // Those in the lease's blocks or the host's, once the steps in flight have run.
   int cached_tokens = 0;
 
-  // Taken from the job with the first token, so that most later ones do not have to fetch it.
+  // Copied from the job, so that most tokens do not have to fetch it.
   JobId job_id = 0;
   std::uint64_t stop_filter = 0;  // Bit t % 64 is set for each stop token t.
   int cached_prompt_tokens = 0;
@@ -49,6 +49,8 @@ struct Sequence {
   // While it waits.
   std::vector<BlockId> host_blocks{};
   int blocks_awaited = 0;  // As last counted, which spares every step a walk of the prefix cache.
+
+  static std::uint64_t filter_of(const std::vector<TokenId>& stop_tokens);
 
   int confirmed_length() const { return prompt_length + static_cast<int>(output.size()); }
   int length() const { return confirmed_length() + unconfirmed; }

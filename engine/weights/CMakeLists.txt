@@ -1,6 +1,7 @@
 weft_library(weights
   SOURCES
     config.cc
+    fingerprint.cc
     formats/awq.cc
     formats/common.cc
     formats/compressed_tensors.cc

@@ -21,35 +21,6 @@ constexpr std::string_view kSingleFile = "model.safetensors";
 constexpr std::string_view kIndexFile = "model.safetensors.index.json";
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
-// Never a glob: some checkpoints also ship a second, consolidated copy.
-std::set<fs::path> weight_files(const fs::path& folder) {
-  // A link whose target is gone counts, so that the error is about that file.
-  const auto listed = [&](std::string_view name) {
-    return fs::exists(fs::symlink_status(folder / name));
-  };
-  if (listed(kSingleFile)) return {folder / kSingleFile};
-  if (!listed(kIndexFile)) {
-    const std::optional<std::string> other = autogptq_weight_file(folder);
-    if (other && listed(*other)) return {folder / *other};
-    throw std::runtime_error(
-        fmt::format("{} has neither {} nor {}\n  Weft reads safetensors only; --load-format dummy "
-                    "runs without weights",
-                    folder.string(), kSingleFile, kIndexFile));
-  }
-  const Config index = Config::read(folder / kIndexFile);
-  const std::optional<Config> map = index.section("weight_map");
-  if (!map) index.refuse("weight_map", "is missing");
-  std::set<fs::path> files;
-  for (const std::string& tensor : map->keys()) {
-    const fs::path name = fs::path(map->get<std::string>(tensor)).lexically_normal();
-    if (name.empty() || name.is_absolute() || *name.begin() == "..") {
-      map->refuse(tensor, "names a file outside the model's folder");
-    }
-    files.insert(folder / name);
-  }
-  return files;
-}
-
 Shape stored_shape(const TensorSpec& tensor) {
   if (tensor.kind == TensorSpec::Kind::kMatrix) return {tensor.rows, tensor.cols};
   if (tensor.kind == TensorSpec::Kind::kTransposed) return {tensor.cols, tensor.rows};
@@ -160,6 +131,35 @@ class Safetensors final : public TensorSource {
 };
 
 }  // namespace
+
+// Never a glob: some checkpoints also ship a second, consolidated copy.
+std::set<fs::path> weight_files(const fs::path& folder) {
+  // A link whose target is gone counts, so that the error is about that file.
+  const auto listed = [&](std::string_view name) {
+    return fs::exists(fs::symlink_status(folder / name));
+  };
+  if (listed(kSingleFile)) return {folder / kSingleFile};
+  if (!listed(kIndexFile)) {
+    const std::optional<std::string> other = autogptq_weight_file(folder);
+    if (other && listed(*other)) return {folder / *other};
+    throw std::runtime_error(
+        fmt::format("{} has neither {} nor {}\n  Weft reads safetensors only; --load-format dummy "
+                    "runs without weights",
+                    folder.string(), kSingleFile, kIndexFile));
+  }
+  const Config index = Config::read(folder / kIndexFile);
+  const std::optional<Config> map = index.section("weight_map");
+  if (!map) index.refuse("weight_map", "is missing");
+  std::set<fs::path> files;
+  for (const std::string& tensor : map->keys()) {
+    const fs::path name = fs::path(map->get<std::string>(tensor)).lexically_normal();
+    if (name.empty() || name.is_absolute() || *name.begin() == "..") {
+      map->refuse(tensor, "names a file outside the model's folder");
+    }
+    files.insert(folder / name);
+  }
+  return files;
+}
 
 std::unique_ptr<TensorSource> open_safetensors(const fs::path& folder) {
   return std::make_unique<Safetensors>(folder);

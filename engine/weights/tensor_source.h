@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -65,6 +66,7 @@ class TensorSource {
 };
 
 // model.safetensors, or else the files that model.safetensors.index.json lists.
+std::set<std::filesystem::path> weight_files(const std::filesystem::path& folder);
 std::unique_ptr<TensorSource> open_safetensors(const std::filesystem::path& folder);
 
 // Makes up any tensor from its name, normally distributed and the same on every rank.

@@ -20,10 +20,19 @@ void await_change(const std::atomic<int>& value, int old) {
 }  // namespace
 
 ThreadPool::ThreadPool(int threads) {
-  for (int i = 1; i < threads; ++i) helpers_.emplace_back([this] { help(); });
+  try {
+    for (int i = 1; i < threads; ++i) helpers_.emplace_back([this] { help(); });
+  } catch (...) {
+    dismiss();  // Those that did start are about to be joined.
+    throw;
+  }
 }
 
 ThreadPool::~ThreadPool() {
+  dismiss();
+}
+
+void ThreadPool::dismiss() {
   unclaimed_ = kDismissed;
   unclaimed_.notify_all();
 }

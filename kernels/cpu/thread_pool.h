@@ -23,6 +23,7 @@ class ThreadPool {
  private:
   static constexpr int kDismissed = -1;
 
+  void dismiss();
   void help();
   void take_tasks();
 

@@ -9,10 +9,10 @@
 #include <random>
 #include <set>
 
-#include "weft/server/commands/local_ranks.h"
 #include "weft/server/commands/overlap_report.h"
 #include "weft/server/commands/quantization_flag.h"
-#include "weft/server/commands/tuning.h"
+#include "weft/server/fleet/local_workers.h"
+#include "weft/server/fleet/tuning.h"
 
 namespace weft {
 namespace {
@@ -105,6 +105,7 @@ std::vector<OverlapRow> measure_rows(WorkerGroup& group, const Trial& shape,
 std::optional<ModelledLink> link_for(const OverlapBenchOptions& options, const Machine& machine) {
   const PlacementOptions& placement = options.server.placement;
   const int ranks = placement.ranks.value_or(static_cast<int>(placement.gpus.size()));
+  if (placement.replicas > 1) throw std::invalid_argument("weft bench overlap times one replica");
   if (ranks < 2) throw std::invalid_argument("one rank has nothing to hide\n  try --tp 2");
   const bool too_few_gpus = placement.gpus.empty() && machine.gpus > 0 && machine.gpus < ranks;
   if (!options.link_gb_per_s && !too_few_gpus) return std::nullopt;
@@ -139,28 +140,29 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
   }
   if (modelled) server.placement.ranks = 1;
   if (modelled && !server.placement.gpus.empty()) server.placement.gpus.resize(1);
-  const RankPlan plan = plan_ranks(server, machine);
-  if (plan.executor.most_step_tokens() < *server.max_num_batched_tokens) {
-    throw std::invalid_argument(
-        "--tokens is more than --max-num-seqs prompts of the model's length");
-  }
+  const Placement placement = place_ranks(server.placement, machine);
+  const ReplicaPlan plan = plan_replica(server);
   const OverlapOptions& overlap = plan.executor.overlap;
 
   OverlapReport report{.model = server.model.name,
-                       .ranks = modelled ? modelled->ranks : plan.placement.ranks,
+                       .ranks = modelled ? modelled->ranks : placement.ranks,
                        .decode = options.decode,
                        .modelled = modelled.has_value(),
                        .link = describe_link(modelled, server)};
-  LocalRanks ranks(plan.placement);
-  WorkerGroup& group = ranks.group();
+  LocalWorkers workers(placement, terms_for(plan, server));
   try {
-    ranks.launch();
-    const LoadReport loaded = group.load(plan.executor, server.kv_budget, modelled);
+    WorkerGroup group(workers.gather({}));
+    const ExecutorOptions executor = plan.executor_for(group.workers());
+    if (executor.most_step_tokens() < *server.max_num_batched_tokens) {
+      throw std::invalid_argument(
+          "--tokens is more than --max-num-seqs prompts of the model's length");
+    }
+    const LoadReport loaded = group.load(executor, server.kv_budget, modelled);
     report.device = group.describe().front().device_name;
     report.format = fmt::format("{}, quantization {}", loaded.dtype,
                                 running_quantization(plan.executor.quantization, plan.model));
     spdlog::info("the link is {}", report.link);
-    const Tactics tactics = measure_tactics(plan.executor, loaded.hardware, group).tactics;
+    const Tactics tactics = measure_tactics(executor, loaded.hardware, group).tactics;
     for (const int tokens : options.tokens) {
       spdlog::info("timing {} tokens", tokens);
       const auto field =
@@ -170,7 +172,7 @@ void run_bench_overlap(const OverlapBenchOptions& options, std::ostream& out) {
       report.rows.insert(report.rows.end(), rows.begin(), rows.end());
     }
   } catch (const GroupEnded& end) {
-    throw std::runtime_error(ranks.explain(end));
+    throw std::runtime_error(workers.dismiss(end));
   }
 
   options.json ? print_json(report, out) : print_text(report, out);

@@ -50,7 +50,10 @@ class Parser {
     add_server_flags(*serve_, "MODEL,--model");
     add_key_flag(*serve_, "Clients must send one of these keys, except for health and metrics");
     add_server_tls_flags(Flags(*serve_), server_tls_);
+    add_joining_flags(Flags(*serve_), server_);
     add_worker_flags(Flags(*worker_), worker_options_);
+    add_rank_flags(Flags(*rank_), rank_options_);
+    add_device_flags(Flags(*doctor_), server_.placement);
     for (const ClientSubcommand& client : clients_) {
       Flags(*client.app).value("--server", address_, "HOST:PORT of a running server");
       add_key_flag(*client.app, "The key to send; a private server asks for it too");
@@ -86,6 +89,11 @@ class Parser {
     if (*quantize_ || *perplexity_) return {offline_command(arguments), log_};
     if (*kernels_) return {kernel_bench_command(arguments), log_};
     if (*worker_) return {worker_command(), log_};
+    if (*rank_) return {rank_options_, log_};
+    if (*doctor_) {
+      read_variables(*doctor_);
+      return {DoctorCommand{server_options().placement}, log_};
+    }
     for (const ClientSubcommand& client : clients_) {
       if (*client.app) return {client_command(client), log_};
     }
@@ -310,6 +318,7 @@ class Parser {
   bool trust_remote_code_ = false;
   LogOptions log_;
   WorkerCommand worker_options_;
+  RankCommand rank_options_;
   std::string address_ = server_.api.host + ":" + std::to_string(server_.api.port);
   OverlapBenchOptions overlap_options_;
   OfflineCommand offline_;
@@ -318,7 +327,10 @@ class Parser {
 
   CLI::App app_{"Serves a language model over any number of GPUs or CPU ranks.", "weft"};
   CLI::App* serve_ = app_.add_subcommand("serve", "Serve a model over HTTP and gRPC");
-  CLI::App* worker_ = app_.add_subcommand("worker", "Run one rank; `weft serve` starts these");
+  CLI::App* worker_ =
+      app_.add_subcommand("worker", "Lend this machine's devices to a server elsewhere");
+  CLI::App* rank_ = app_.add_subcommand("rank")->group("");
+  CLI::App* doctor_ = app_.add_subcommand("doctor", "Check the driver, the GPUs and their links");
   CLI::App* quantize_ = app_.add_subcommand("quantize", "Write a quantized checkpoint");
   CLI::App* perplexity_ = app_.add_subcommand("perplexity", "Measure a model on a text file");
   std::vector<ClientSubcommand> clients_ = add_client_commands(app_);

@@ -10,7 +10,9 @@
 
 #include "weft/server/commands/bench_overlap.h"
 #include "weft/server/commands/client_commands.h"
+#include "weft/server/commands/doctor.h"
 #include "weft/server/commands/offline.h"
+#include "weft/server/commands/rank_command.h"
 #include "weft/server/commands/serve.h"
 #include "weft/server/commands/worker_command.h"
 #include "weft/server/common/log.h"
@@ -31,7 +33,7 @@ struct ClientCommand {
 
 struct CommandLine {
   std::variant<PrintCommand, ServeOptions, WorkerCommand, ClientCommand, OverlapBenchOptions,
-               OfflineCommand>
+               OfflineCommand, RankCommand, DoctorCommand>
       command;
   LogOptions log{};
   std::vector<std::string_view> secrets{};  // Parts of main's arguments.

@@ -7,7 +7,16 @@
 
 #include "weft/engine/backend/cuda/cuda_device.h"
 #include "weft/server/commands/command_line.h"
-#include "weft/server/worker/worker.h"
+
+namespace {
+
+std::string driver_or_problem() try {
+  return weft::describe_cuda();
+} catch (const std::exception& error) {
+  return error.what();
+}
+
+}  // namespace
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
@@ -24,21 +33,22 @@ int main(int argc, char** argv) try {
     return EXIT_SUCCESS;
   }
   if (words.size() == 1 && words[0] == "count") {
-    const int count = weft::cuda_device_count();
-    std::cout << count << '\n';
-    for (int gpu = 0; gpu < count; ++gpu) std::cout << weft::cuda_device_bytes(gpu) << '\n';
+    std::cout << weft::cuda_device_count() << ' ' << driver_or_problem();
     return EXIT_SUCCESS;
   }
-  if ((words.size() == 4 || words.size() == 5) && words[0] == "join") {
-    const int gpu = std::stoi(words[2]);
-    const auto most = words[3] == "0" ? std::nullopt : std::optional(std::stoi(words[3]));
-    weft::run_worker({.address = words[1],
-                      .rank = words.size() == 5 ? std::optional(std::stoi(words[4])) : std::nullopt,
-                      .device = "cuda:" + words[2],
-                      .open_device = [=] { return weft::make_cuda_device(gpu, most); }});
+  if (!words.empty() && words[0] == "rank") {
+    const weft::CommandLine line = weft::parse_command_line({argv, argv + argc});
+    const weft::Log log(line.log);
+    const auto& command = std::get<weft::RankCommand>(line.command);
+    weft::run_rank(command, [&] {
+      const weft::PlacementOptions& wanted = command.placement;
+      const int gpu =
+          command.uuid.empty() ? wanted.gpus.at(0) : weft::cuda_device_index(command.uuid);
+      return weft::RankDevice{weft::make_cuda_device(gpu, wanted.max_capability),
+                              "cuda:" + std::to_string(gpu)};
+    });
   }
-  std::cerr << "usage: weft-worker-cuda count | join ADDRESS GPU MAX_CAPABILITY|0 [RANK]\n"
-               "                        | offline ARGUMENTS\n"
+  std::cerr << "usage: weft-worker-cuda count | rank ARGUMENTS | offline ARGUMENTS\n"
                "  `weft` runs this program for you\n";
   return 2;
 } catch (const std::exception& error) {

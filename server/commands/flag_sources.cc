@@ -32,7 +32,7 @@ bool takes_value(const CLI::Option& option) {
 std::string name_in(std::string_view word) {
   std::string name(word.substr(0, word.find('=')));
   std::ranges::replace(name, '_', '-');
-  return name == "-tp" ? "--tp" : name;
+  return name == "-tp" || name == "-dp" ? "-" + name : name;
 }
 
 bool is_secret_flag(CLI::App& app, std::string_view word) {

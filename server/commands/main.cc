@@ -42,6 +42,16 @@ void run(const WorkerCommand& command) {
   run_worker_command(command);
 }
 
+void run(const RankCommand& command) {
+  run_rank(command, [&] {
+    return RankDevice{make_cpu_device({.threads = command.placement.threads.value_or(1)}), "cpu"};
+  });
+}
+
+void run(const DoctorCommand& command) {
+  run_doctor(command, std::cout);
+}
+
 void run(const OfflineCommand& command) {
   if (place_ranks(command.placement, inspect_machine(command.placement.device)).on_cuda()) {
     become(cuda_offline_program(command.arguments));

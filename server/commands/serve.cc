@@ -7,18 +7,23 @@
 #include <future>
 #include <thread>
 
-#include "weft/kernels/core/attention.h"
+#include "weft/engine/weights/fingerprint.h"
 #include "weft/server/commands/apis.h"
-#include "weft/server/commands/local_ranks.h"
-#include "weft/server/commands/model_length.h"
 #include "weft/server/commands/quantization_flag.h"
-#include "weft/server/commands/tuning.h"
+#include "weft/server/fleet/fleet.h"
+#include "weft/server/fleet/local_workers.h"
+#include "weft/server/fleet/model_length.h"
+#include "weft/server/fleet/remote_workers.h"
 #include "weft/server/launcher/stop_signals.h"
 
 namespace weft {
 namespace {
 
-ServedModel served_model(const ServeOptions& options, const RankPlan& plan) {
+using Seconds = std::chrono::duration<double>;
+
+constexpr std::chrono::milliseconds kDrainCheck{10};
+
+ServedModel served_model(const ServeOptions& options, const ReplicaPlan& plan) {
   const ExecutorOptions& executor = plan.executor;
   std::vector<std::string> names = options.served_model_names;
   if (names.empty()) names = {options.model.name};
@@ -44,126 +49,179 @@ ServedModel served_model(const ServeOptions& options, const RankPlan& plan) {
   return model;
 }
 
+void add_what_was_loaded(const FirstStart& start, KvCacheDType kv_dtype, ServedModel& model) {
+  const auto& [schemes, fallbacks] = start.loaded.quantized;
+  model.schemes.assign(schemes.begin(), schemes.end());
+  if (!schemes.empty()) {
+    spdlog::info("quantized by {}: {}", model.quantization, fmt::join(schemes, "; "));
+  }
+  for (const std::string& reason : fallbacks) {
+    spdlog::warn("some layers run weight-only, with unquantized activations, because {}", reason);
+  }
+  model.dtype = start.loaded.dtype;
+  model.kv_cache_dtype = kv_dtype != KvCacheDType::kAuto ? name_of(kv_dtype) : model.dtype;
+  model.max_model_len = start.max_model_len;
+}
+
 class Server {
  public:
-  Server(Apis& api, RankPlan plan, ServedModel model)
-      : api_(api), plan_(std::move(plan)), model_(std::move(model)), ranks_(plan_.placement) {}
+  // Takes the ports first, so that one in use is found before any long wait.
+  explicit Server(const ServeOptions& options)
+      : options_(options),
+        api_(options.api, options.http_port),
+        router_(options.placement.replicas) {
+    if (options.worker_port) {
+      worker_listeners_ = listen_on(options.api.host, *options.worker_port, "--worker-port");
+    } else {
+      placement_ = place_ranks(options.placement, inspect_machine(options.placement.device));
+    }
+    plan_ = plan_replica(options);
+    model_ = served_model(options, plan_);
+    terms_ = terms_for(plan_, options);
+  }
 
   // Each user of a member ends before that member does.
   ~Server() {
-    close(GroupEnded::by_request().what());
+    router_.close(GroupEnded::by_request().what());
+    api_.close();
+    fleet_.reset();
     api_.shut_down();
   }
 
-  // Returns after stop(), and throws if the ranks fail. `on_ready` must not block.
-  void run(const ServeOptions& options, const std::function<void()>& on_ready) {
-    try {
-      ranks_.launch();
-      start_replica(options);
-      api_.open(frontend_.emplace(model_, *replica_, options.frontend));
-      spdlog::info("{} is ready on {}", model_.name, api_.addresses());
-      on_ready();
-      group_.wait();
-    } catch (const GroupEnded& end) {
-      api_.close();
-      const std::string cause = ranks_.explain(end);
-      close(cause);
-      if (!end.requested()) throw std::runtime_error(cause);
-    }
+  const std::string& grpc_address() const { return api_.grpc_address(); }
+
+  // False if it is stopped first.
+  bool start(const std::stop_token& stopped) {
+    fleet_.emplace(plan_, make_recruiters(), router_, options_.restarts);
+    const std::optional<FirstStart> started = fleet_->await_start(stopped);
+    if (!started) return false;
+    add_what_was_loaded(*started, plan_.executor.kv_cache_dtype, model_);
+    api_.open(frontend_.emplace(model_, router_, options_.frontend));
+    router_.watch_readiness([this](bool ready) { api_.report_health(ready); });
+    spdlog::info("{} is ready on {}", model_.name, api_.addresses());
+    return true;
   }
 
-  // From any thread.
-  void stop() { group_.end(GroupEnded::by_request()); }
+  // Throws when no replica is left, and gives the open requests that cause.
+  void serve_until(const std::stop_token& stopped) try {
+    fleet_->watch(stopped);
+  } catch (const std::exception& error) {
+    router_.close(error.what());
+    throw;
+  }
+
+  void drain(const std::stop_token& stopped) {
+    router_.drain();
+    if (frontend_->is_idle()) return;
+    spdlog::info("draining {} requests for up to {:g} s; a second signal ends the server at once",
+                 frontend_->status().open_requests, options_.shutdown_timeout_s);
+    const auto deadline = std::chrono::steady_clock::now() + Seconds(options_.shutdown_timeout_s);
+    while (!frontend_->is_idle()) {
+      if (std::chrono::steady_clock::now() >= deadline) {
+        return spdlog::warn("--shutdown-timeout has passed with {} requests open",
+                            frontend_->status().open_requests);
+      }
+      std::this_thread::sleep_for(kDrainCheck);
+      serve_until(stopped);
+    }
+  }
 
  private:
-  void start_replica(const ServeOptions& options) {
-    const ExecutorOptions& executor = plan_.executor;
-    const LoadReport loaded = group_.load(executor, options.kv_budget);
-    const std::int64_t pool_tokens = std::int64_t{loaded.kv.blocks} * kKvBlockTokens;
-    spdlog::info("loaded in {}; the KV cache holds {} tokens and the swap space {}", loaded.dtype,
-                 pool_tokens, std::int64_t{loaded.kv.swap_blocks} * kKvBlockTokens);
-
-    const auto& [schemes, fallbacks] = loaded.quantized;
-    model_.schemes.assign(schemes.begin(), schemes.end());
-    if (!schemes.empty()) {
-      spdlog::info("quantized by {}: {}", model_.quantization, fmt::join(schemes, "; "));
+  std::vector<std::unique_ptr<Recruiter>> make_recruiters() {
+    const PlacementOptions& wanted = options_.placement;
+    if (worker_listeners_) {
+      terms_.token = options_.join_token;
+      terms_.tls = options_.api.tls;
+      remote_.emplace(*std::move(worker_listeners_), terms_,
+                      RemoteOptions{.ranks = wanted.ranks.value_or(1),
+                                    .replicas = wanted.replicas,
+                                    .device = wanted.device,
+                                    .rejoin_timeout = Seconds(options_.rejoin_timeout_s)});
     }
-    for (const std::string& reason : fallbacks) {
-      spdlog::warn("some layers run weight-only, with unquantized activations, because {}", reason);
+    std::vector<std::unique_ptr<Recruiter>> recruiters(wanted.replicas);
+    for (int replica = 0; replica < wanted.replicas; ++replica) {
+      recruiters[replica] =
+          remote_ ? remote_->make_recruiter()
+                  : std::make_unique<LocalWorkers>(placement_, terms_, replica, wanted.replicas);
     }
-
-    const int length = length_within_pool(executor.max_model_len, options.max_model_len.has_value(),
-                                          pool_tokens, executor.kv_cache_dtype);
-    if (length < executor.max_model_len) {
-      spdlog::warn("--max-model-len is lowered from the model's {} to {}, to fit the KV cache",
-                   executor.max_model_len, length);
-    }
-    model_.dtype = loaded.dtype;
-    const bool own_dtype = executor.kv_cache_dtype != KvCacheDType::kAuto;
-    model_.kv_cache_dtype = own_dtype ? name_of(executor.kv_cache_dtype) : loaded.dtype;
-    model_.max_model_len = length;
-
-    const Tactics tactics = choose_tactics(executor, loaded.hardware, group_, options.cache_root);
-    replica_.emplace(group_,
-                     SchedulerOptions{.max_model_len = length,
-                                      .max_num_seqs = executor.max_num_seqs,
-                                      .max_num_batched_tokens = executor.max_num_batched_tokens,
-                                      .kv_blocks = loaded.kv.blocks,
-                                      .kv_block_tokens = kKvBlockTokens,
-                                      .swap_blocks = loaded.kv.swap_blocks,
-                                      .prefix_caching = options.prefix_caching},
-                     tactics);
-    group_.start(loaded.kv, tactics, [this](int rank, StepResult result) {
-      replica_->receive(rank, std::move(result));
-    });
+    return recruiters;
   }
 
-  void close(const std::string& cause) {
-    api_.close();
-    if (replica_) replica_->close(cause);
-    ranks_.dismiss();
-  }
-
-  Apis& api_;
-  RankPlan plan_;
+  const ServeOptions& options_;
+  Apis api_;
+  std::optional<Listeners> worker_listeners_;
+  Placement placement_;
+  ReplicaPlan plan_;
   ServedModel model_;
-  LocalRanks ranks_;
-  WorkerGroup& group_ = ranks_.group();
-  std::optional<Replica> replica_;
+  WorkerTerms terms_;
+
+  Router router_;
   std::optional<Frontend> frontend_;
+  std::optional<RemoteWorkers> remote_;
+  std::optional<Fleet> fleet_;
 };
+
+// The task gets a thread of its own, so that this one can tell it when the server ends.
+void run_task(std::optional<Server>& server, const ServerTask& task,
+              const std::stop_token& signalled) {
+  std::stop_source ended;
+  const std::stop_callback on_signal(signalled, [&] { ended.request_stop(); });
+  std::packaged_task<void(const std::string&, const std::stop_token&)> packaged(task);
+  std::future<void> outcome = packaged.get_future();
+  std::jthread runner([&, address = server->grpc_address()](const std::stop_token& stopped) {
+    packaged(address, stopped);
+    ended.request_stop();
+  });
+  server->serve_until(ended.get_token());
+  runner.request_stop();
+  server.reset();
+  outcome.get();
+}
 
 }  // namespace
 
+ReplicaPlan plan_replica(const ServeOptions& options) {
+  ExecutorOptions executor = options.executor;
+  ModelSource source = options.model;
+  source.weights = executor.load_format != LoadFormat::kDummy;
+  executor.model_folder = std::filesystem::absolute(locate_model(source));
+  const ModelSummary model = summarize_model(executor.model_folder);
+  executor.quantization = quantization_at_load(options.quantization, model);
+  executor.max_model_len = length_within_model(options.max_model_len, model.max_positions);
+  return {.model = model,
+          .executor = executor,
+          .max_num_seqs = options.max_num_seqs,
+          .max_num_batched_tokens = options.max_num_batched_tokens,
+          .length_was_asked = options.max_model_len.has_value(),
+          .kv_budget = options.kv_budget,
+          .prefix_caching = options.prefix_caching,
+          .cache_root = options.cache_root};
+}
+
+WorkerTerms terms_for(const ReplicaPlan& plan, const ServeOptions& options) {
+  const bool with_weights = plan.executor.load_format != LoadFormat::kDummy;
+  return {.model_folder = plan.executor.model_folder,
+          .with_weights = with_weights,
+          .fingerprint = checkpoint_fingerprint(plan.executor.model_folder, with_weights),
+          .timeout = Seconds(options.worker_timeout_s)};
+}
+
 void serve(const ServeOptions& options, const ServerTask& task) {
   const StopSignals signals;
-  // First, so that a port in use is found before any long wait.
-  Apis api(options.api, options.http_port);
-  auto [plan, model] = [&] {
+  std::optional<Server> server;
+  {
     // A download cannot be interrupted, but resumes, and nothing needs cleaning up yet.
     const std::stop_callback exit_now(signals.token(),
                                       [&] { std::_Exit(task ? EXIT_FAILURE : EXIT_SUCCESS); });
-    const RankPlan ranks = plan_ranks(options, inspect_machine(options.placement.device));
-    return std::pair(ranks, served_model(options, ranks));
-  }();
-
-  Server server(api, std::move(plan), std::move(model));
-  const std::stop_callback stop(signals.token(), [&] { server.stop(); });
-  if (!task) return server.run(options, [] {});
-
-  // The task gets the other thread, since the workers live only as long as the one that forks them.
-  std::packaged_task<void(const std::string&, const std::stop_token&)> run_task(task);
-  std::future<void> outcome = run_task.get_future();
-  std::jthread runner;
-  server.run(options, [&] {
-    runner = std::jthread([&](const std::stop_token& ended) {
-      run_task(api.grpc_address(), ended);
-      server.stop();
-    });
-  });
-  if (!runner.joinable()) throw std::runtime_error("interrupted before the server was ready");
-  runner.request_stop();
-  outcome.get();
+    server.emplace(options);
+  }
+  if (!server->start(signals.token())) {
+    if (task) throw std::runtime_error("interrupted before the server was ready");
+    return;
+  }
+  if (task) return run_task(server, task, signals.token());
+  server->serve_until(signals.token());
+  server->drain(signals.token());
 }
 
 }  // namespace weft

@@ -1,4 +1,4 @@
-// `weft serve`: a front-end and the workers that it starts, from start-up to shutdown.
+// `weft serve`: a front-end and its workers, from start-up to shutdown.
 #pragma once
 
 #include <functional>
@@ -9,8 +9,11 @@
 
 #include "weft/engine/executor/options.h"
 #include "weft/engine/hub/hub.h"
+#include "weft/server/fleet/replica_plan.h"
+#include "weft/server/fleet/restart_budget.h"
 #include "weft/server/launcher/placement.h"
 #include "weft/server/rpc/api_server.h"
+#include "weft/server/rpc/worker_port.h"
 
 namespace weft {
 
@@ -31,13 +34,26 @@ struct ServeOptions {
   KvBudget kv_budget{};
   bool prefix_caching = true;
   std::string cache_root{};
+
+  RestartOptions restarts{};
+  double worker_timeout_s = 30;
+  double shutdown_timeout_s = 30;
+  std::optional<int> worker_port{};  // On api.host. If set, workers join, and none is started.
+  std::string join_token{};
+  double rejoin_timeout_s = 60;
 };
+
+// All that can be known of a replica, and refused, before a worker starts. Downloads the model if
+// need be.
+ReplicaPlan plan_replica(const ServeOptions& options);
+// For the workers that this process starts.
+WorkerTerms terms_for(const ReplicaPlan& plan, const ServeOptions& options);
 
 // `ended` tells a task that waits for something else that the server has ended.
 using ServerTask = std::function<void(const std::string& address, const std::stop_token& ended)>;
 
-// Serves until SIGINT or SIGTERM or, given a task, until that returns. Throws if the server or the
-// task fails. No worker is left either way. Call it on the main thread.
+// Serves until SIGINT or SIGTERM and then drains or, given a task, until that returns. Throws if
+// the server or the task fails. No worker is left either way.
 void serve(const ServeOptions& options, const ServerTask& task = nullptr);
 
 }  // namespace weft

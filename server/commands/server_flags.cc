@@ -38,7 +38,8 @@ void add_capacity_flags(const Flags& add, ServeOptions& options) {
   add.tokens("--max-model-len", options.max_model_len, 2, kUnbounded,
              "Tokens of a prompt and its answer [default: the model's, if that fits]");
   add.integer("--max-num-seqs", options.max_num_seqs, 1, kMaxSeqs,
-              "Requests that run at once [default: 1024 on GPUs of 80 GB or more, else 256]");
+              "Requests that run at once [default: 1024 if the weights leave 40 GB of each GPU, "
+              "else 256]");
   add.tokens("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMaxStepTokens,
              "Tokens of one step [default: 8192 on CUDA, 512 on the CPU]");
   add.integer("--max-logprobs", options.executor.max_logprobs, 0, kMaxTopLogprobs,
@@ -66,14 +67,33 @@ void add_request_flags(const Flags& add, ServeOptions& options) {
              "Seconds after which a request is ended; 0 is never");
 }
 
+void add_worker_timeout_flag(const Flags& add, double& seconds, const char* help) {
+  add.number("--worker-timeout", seconds, 1, kMaxTimeoutSeconds, help);
+}
+
+void add_recovery_flags(const Flags& add, ServeOptions& options) {
+  add.integer("--max-restarts", options.restarts.max_restarts, 0, kUnbounded,
+              "Of a replica's ranks, in a row; a minute of service starts the count afresh");
+  add.number("--max-restart-delay", options.restarts.max_delay_s, 0, kMaxTimeoutSeconds,
+             "The pause before a restart doubles, from half a second up to so many");
+  add_worker_timeout_flag(
+      add, options.worker_timeout_s,
+      "Seconds without a sign of life, or without progress in a step, until a rank counts as lost");
+  add.number("--shutdown-timeout", options.shutdown_timeout_s, 0, kMaxTimeoutSeconds,
+             "Seconds that open requests get after SIGTERM");
+}
+
 void check_placement(const PlacementOptions& placement) {
   if (placement.gpus.empty()) return;
   if (placement.device == DeviceChoice::kCpu) {
     throw std::invalid_argument("--gpus cannot go with --device cpu");
   }
-  if (placement.ranks && *placement.ranks != std::ssize(placement.gpus)) {
+  const int named = static_cast<int>(placement.gpus.size());
+  const int ranks =
+      placement.ranks.value_or(ceil_div(named, placement.replicas)) * placement.replicas;
+  if (ranks != named) {
     throw std::invalid_argument("--gpus must name one GPU for each of the " +
-                                std::to_string(*placement.ranks) + " ranks");
+                                std::to_string(ranks) + " ranks");
   }
 }
 
@@ -123,7 +143,9 @@ void add_quantization_flags(const Flags& add, ServeOptions& options) {
 
 void add_engine_flags(const Flags& add, ServeOptions& options) {
   add.integer("--tensor-parallel-size,--tp", options.placement.ranks, 1, kMaxRanks,
-              "Ranks [default: as many as --gpus names, or 1]");
+              "Ranks of each replica [default: its share of --gpus, or 1]");
+  add.integer("--data-parallel-size,--dp", options.placement.replicas, 1, kMaxRanks,
+              "Replicas, each with a whole copy of the model");
   add_device_flags(add, options.placement);
   add_quantization_flags(add, options);
   add.choice("--load-format", options.executor.load_format,
@@ -132,23 +154,60 @@ void add_engine_flags(const Flags& add, ServeOptions& options) {
   add_capacity_flags(add, options);
   add_request_flags(add, options);
   add_overlap_flags(add, options.executor.overlap);
+  add_recovery_flags(add, options);
   add.value("--cache-root", options.cache_root, "Where tuning is kept [default: ~/.cache/weft]");
 }
 
+void add_joining_flags(const Flags& add, ServeOptions& options) {
+  add.integer("--worker-port", options.worker_port, 0, 65535,
+              "Start no workers, and wait for each `weft worker --join` on this port");
+  add.secret("--join-token", options.join_token, "What those workers must send");
+  add.number("--rejoin-timeout", options.rejoin_timeout_s, 0, kMaxTimeoutSeconds,
+             "Seconds after which a replica starts again without the workers that are missing");
+}
+
 void add_worker_flags(const Flags& add, WorkerCommand& command) {
-  add.value("--join", command.join, "The front-end's socket, as unix:PATH");
-  add.integer("--rank", command.rank, 0, kMaxRanks - 1, "The rank to ask for");
+  add.value("--join", command.join, "HOST:PORT, with the front-end's --worker-port");
+  add.secret("--join-token", command.join_token, "The front-end's");
+  add.value("--model", command.model.name,
+            "A folder or a Hugging Face name [default: the folder that the front-end has]");
+  add.value("--revision", command.model.revision, "Branch, tag or commit on the hub");
   add_device_flags(add, command.placement);
+  add_worker_timeout_flag(add, command.worker_timeout_s,
+                          "Seconds without a sign of life until a rank is started again");
+  add_client_tls_flags(add, command.tls);
+}
+
+void add_rank_flags(const Flags& add, RankCommand& command) {
+  add.value("--join", command.join, "");
+  add.value("--model", command.model_folder, "");
+  add.value("--uuid", command.uuid, "");
+  add.value("--ranks-on-device", command.ranks_on_device, "");
+  add_device_flags(add, command.placement);
+  add_client_tls_flags(add, command.tls);
 }
 
 void check_server_options(const ServeOptions& options) {
   check_placement(options.placement);
+  if (!options.worker_port) return;
+  if (options.join_token.empty()) {
+    throw std::invalid_argument("--worker-port needs a --join-token, or WEFT_JOIN_TOKEN");
+  }
+  if (!options.placement.gpus.empty()) {
+    throw std::invalid_argument("with --worker-port, --gpus is for `weft worker`; give --tp here");
+  }
 }
 
 void check_worker_command(const WorkerCommand& command) {
-  if (command.join.empty()) throw std::invalid_argument("weft worker needs --join");
-  if (!command.join.starts_with("unix:")) {
-    throw std::invalid_argument("--join takes unix:PATH, not " + command.join);
+  const std::size_t colon = command.join.rfind(':');
+  const std::string port = colon == std::string::npos ? "" : command.join.substr(colon + 1);
+  if (colon == 0 || port.empty() || port.size() > 5 ||
+      port.find_first_not_of("0123456789") != std::string::npos || std::stoi(port) > 65535) {
+    throw std::invalid_argument("weft worker needs --join HOST:PORT" +
+                                (command.join.empty() ? "" : ", not " + command.join));
+  }
+  if (command.join_token.empty()) {
+    throw std::invalid_argument("weft worker needs a --join-token, or WEFT_JOIN_TOKEN");
   }
   check_placement(command.placement);
 }

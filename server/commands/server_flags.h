@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weft/server/commands/flags.h"
+#include "weft/server/commands/rank_command.h"
 #include "weft/server/commands/serve.h"
 #include "weft/server/commands/worker_command.h"
 
@@ -17,6 +18,8 @@ void add_device_flags(const Flags& add, PlacementOptions& placement);
 void add_quantization_flags(const Flags& add, ServeOptions& options);
 // Those two, and all else about how the ranks run and what they are asked.
 void add_engine_flags(const Flags& add, ServeOptions& options);
+void add_joining_flags(const Flags& add, ServeOptions& options);
+void add_rank_flags(const Flags& add, RankCommand& command);
 void add_worker_flags(const Flags& add, WorkerCommand& command);
 
 // These throw std::invalid_argument for flags that cannot go together.

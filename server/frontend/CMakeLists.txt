@@ -6,10 +6,12 @@ weft_library(frontend
     generation.cc
     json.cc
     metrics.cc
+    prefix_memory.cc
     prompt.cc
     quota.cc
     replica.cc
     request.cc
+    router.cc
     served_model.cc
     validate.cc
   PUBLIC weft::overlap weft::scheduler weft::server_common weft::text nlohmann_json::nlohmann_json

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "weft/server/frontend/limits.h"
+#include "weft/server/frontend/quota.h"
 #include "weft/server/frontend/request.h"
 
 namespace weft {
@@ -62,6 +63,8 @@ class AnswerBuffer {
   // Throws InvalidField if the echoes could never fit. Those of one prompt come all at once.
   void require_room_for_echo(std::size_t of_one_prompt, std::size_t of_all) const;
   std::stop_token cancelled() const { return cancel_.get_token(); }
+  // Keeps the share for as long as the buffer lasts.
+  void keep(Quota::Share share) { share_ = std::move(share); }
 
  private:
   // What one take() returns.
@@ -79,6 +82,7 @@ class AnswerBuffer {
   const std::function<void()> wake_;
   const std::size_t capacity_;
   std::stop_source cancel_;
+  Quota::Share share_;
 
   mutable std::mutex mutex_;
   std::deque<Batch> batches_;

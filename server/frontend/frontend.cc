@@ -77,9 +77,9 @@ std::optional<Clock::time_point> deadline_of(const Request& request,
 
 }  // namespace
 
-Frontend::Frontend(ServedModel model, Replica& replica, FrontendOptions options)
+Frontend::Frontend(ServedModel model, Router& router, FrontendOptions options)
     : model_(std::move(model)),
-      replica_(replica),
+      router_(router),
       options_(std::move(options)),
       ledger_(std::make_shared<Ledger>(model_.name, options_.max_num_queued_reqs,
                                        options_.max_queue_bytes)),
@@ -109,7 +109,9 @@ std::optional<RequestError> Frontend::check_key(std::string_view authorization) 
 }
 
 void Frontend::generate(Request request, std::shared_ptr<AnswerBuffer> answer) {
+  answer->keep(ledger_->answers.take(1));
   const auto generation = std::make_shared<Generation>(ledger_, request.label, std::move(answer));
+  if (router_.is_draining()) return generation->on_abort("the server is shutting down");
   try {
     const int choices = checked_choices(request);
     const Footprint footprint = footprint_of(request, model_);
@@ -139,8 +141,7 @@ void Frontend::generate(Request request, std::shared_ptr<AnswerBuffer> answer) {
     threads_for(footprint.input).post([this, generation, request = std::move(request)]() mutable {
       try {
         const JobId first_job = next_job_.fetch_add(request.prompts.size());
-        replica_.submit(generation->prepare(std::move(request), first_job, model_), generation,
-                        generation->stopped());
+        router_.submit(generation->prepare(std::move(request), first_job, model_));
       } catch (const std::exception& error) {
         generation->fail(RequestError::from(error));
       }
@@ -180,6 +181,10 @@ std::optional<RequestError> Frontend::defer(std::size_t input_bytes, std::functi
   return std::nullopt;
 }
 
+bool Frontend::is_idle() const {
+  return ledger_->answers.in_use() == 0;
+}
+
 FrontendStatus Frontend::status() const {
   return {.open_requests = static_cast<int>(ledger_->choices.in_use()),
           .preparing_requests = ledger_->preparing,
@@ -189,7 +194,7 @@ FrontendStatus Frontend::status() const {
 }
 
 std::string Frontend::metrics_text() const {
-  return ledger_->metrics.text(replica_.status(), ledger_->preparing, options_.max_num_queued_reqs);
+  return ledger_->metrics.text(router_.status(), ledger_->preparing, options_.max_num_queued_reqs);
 }
 
 TaskQueue& Frontend::threads_for(std::size_t input_bytes) {

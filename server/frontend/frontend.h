@@ -8,8 +8,8 @@
 
 #include "weft/server/common/task_queue.h"
 #include "weft/server/frontend/answer_buffer.h"
-#include "weft/server/frontend/replica.h"
 #include "weft/server/frontend/request.h"
+#include "weft/server/frontend/router.h"
 #include "weft/server/frontend/served_model.h"
 
 namespace weft {
@@ -36,7 +36,7 @@ struct FrontendStatus {
 // Any thread may call.
 class Frontend {
  public:
-  Frontend(ServedModel model, Replica& replica, FrontendOptions options = {});
+  Frontend(ServedModel model, Router& router, FrontendOptions options = {});
   ~Frontend();
 
   // An API calls this first, with the client's Authorization header, and stops at an error.
@@ -59,10 +59,12 @@ class Frontend {
                                                   std::function<void()> task);
 
   // Whether requests can be served now. This and the rest never wait for a step.
-  bool ready() const { return replica_.is_open(); }
+  bool ready() const { return router_.ready(); }
+  // Whether every answer has been handed to its connection.
+  bool is_idle() const;
   const ServedModel& model() const { return model_; }
   FrontendStatus status() const;
-  ReplicaStatus replica_status() const { return replica_.status(); }
+  RouterStatus router_status() const { return router_.status(); }
   // In Prometheus's text format, version 0.0.4.
   std::string metrics_text() const;
 
@@ -70,7 +72,7 @@ class Frontend {
   TaskQueue& threads_for(std::size_t input_bytes);
 
   ServedModel model_;
-  Replica& replica_;
+  Router& router_;
   FrontendOptions options_;
   std::shared_ptr<Ledger> ledger_;
   std::atomic<JobId> next_job_ = 1;

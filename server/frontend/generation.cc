@@ -64,12 +64,12 @@ void Generation::admit(int choices, Quota::Share places, Quota::Share memory,
   on_cancel_.emplace(answer_->cancelled(), if_alive(&Generation::on_cancel));
 }
 
-std::vector<Job> Generation::prepare(Request request, JobId first_job, const ServedModel& model) {
+Order Generation::prepare(Request request, JobId first_job, const ServedModel& model) {
   const Job settings = job_settings(request, model);
   const StopMatcher stops(request.stop);
   first_job_ = first_job;
   choices_.reserve(choice_count_);
-  std::vector<Job> jobs;
+  Order order{.listener = shared_from_this(), .cancelled = stop_.get_token()};
   for (Prompt& input : request.prompts) {
     if (ended_) return {};
     EncodedPrompt prompt = encode_prompt(std::move(input), settings.max_tokens > 0, model);
@@ -81,14 +81,14 @@ std::vector<Job> Generation::prepare(Request request, JobId first_job, const Ser
     }
     choices_.resize(choices_.size() + settings.choices,
                     {.text = ChoiceText(prompt, request, stops, model.tokenizer)});
-    Job& job = jobs.emplace_back(settings);
+    Job& job = order.entries.emplace_back(Order::Entry{settings}).job;
     job.id = first_job++;
     job.prompt = std::move(prompt.tokens);
     job.sampling.seed = request.seed ? *request.seed : random_bits();
   }
   stop_preparing();
   answer_->accept();
-  return jobs;
+  return order;
 }
 
 void Generation::fail(RequestError error) {
@@ -125,6 +125,10 @@ bool Generation::on_output(JobOutput output) {
 
 void Generation::on_abort(const std::string& cause) {
   fail({RequestError::Kind::kUnavailable, cause});
+}
+
+void Generation::on_fault(const std::string& cause) {
+  fail({RequestError::Kind::kInternal, cause});
 }
 
 void Generation::on_cancel() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -11,8 +12,8 @@
 #include "weft/server/frontend/answer_buffer.h"
 #include "weft/server/frontend/choice.h"
 #include "weft/server/frontend/metrics.h"
+#include "weft/server/frontend/order.h"
 #include "weft/server/frontend/quota.h"
-#include "weft/server/frontend/replica.h"
 
 namespace weft {
 
@@ -25,6 +26,7 @@ struct Ledger {
   Metrics metrics;
   Quota choices;
   Quota bytes;
+  Quota answers{std::numeric_limits<std::size_t>::max()};  // Those that an API still holds.
   std::atomic<int> preparing = 0;  // Choices that have not reached a replica.
   Alarms alarms;
 };
@@ -43,13 +45,12 @@ class Generation final : public JobListener, public std::enable_shared_from_this
   void admit(int choices, Quota::Share places, Quota::Share memory,
              std::optional<Clock::time_point> deadline);
   // Checks and tokenizes. The jobs' ids count up from `first_job`. Gives none if it ends meanwhile.
-  std::vector<Job> prepare(Request request, JobId first_job, const ServedModel& model);
+  Order prepare(Request request, JobId first_job, const ServedModel& model);
   void fail(RequestError error);
-  // Requested at any end but the last choice's own.
-  std::stop_token stopped() const { return stop_.get_token(); }
 
   bool on_output(JobOutput output) override;
   void on_abort(const std::string& cause) override;
+  void on_fault(const std::string& cause) override;
 
  private:
   struct Choice {
@@ -73,7 +74,7 @@ class Generation final : public JobListener, public std::enable_shared_from_this
   const RequestLabel label_;
   const std::shared_ptr<AnswerBuffer> answer_;
   const Clock::time_point arrival_ = Clock::now();
-  std::stop_source stop_;
+  std::stop_source stop_;  // Requested at any end but the last choice's own.
 
   // Set by admit().
   int choice_count_ = 0;

@@ -4,7 +4,9 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <array>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -60,30 +62,53 @@ class Page {
   std::vector<prometheus::MetricFamily> families_;
 };
 
-void add_load(Page& page, const ReplicaStatus& replica, int preparing) {
-  const SchedulerStats& load = replica.load;
-  const SchedulerOptions& limits = replica.limits;
+void add_load(Page& page, const RouterStatus& router, int preparing) {
+  const auto sum = [&](const auto& value_of) {
+    double total = 0;
+    for (const ReplicaStatus& replica : router.replicas) total += std::invoke(value_of, replica);
+    return total;
+  };
+  const auto load = [&](auto field) {
+    return sum([&](const ReplicaStatus& replica) { return replica.load.*field; });
+  };
+  const auto limit = [&](auto field) {
+    return sum([&](const ReplicaStatus& one) { return one.ranks.empty() ? 0 : one.limits.*field; });
+  };
+  using Stats = SchedulerStats;
+  const double kv_blocks = limit(&SchedulerOptions::kv_blocks);
   // Inference gateways look for these three by vLLM's names.
-  page.gauge("vllm:num_requests_waiting", load.waiting + preparing, "Requests that wait to run.");
-  page.gauge("vllm:num_requests_running", load.running, "Requests that are running.");
-  page.gauge("vllm:kv_cache_usage_perc", 1.0 * load.kv_blocks_in_use / limits.kv_blocks,
+  page.gauge("vllm:num_requests_waiting", load(&Stats::waiting) + router.held + preparing,
+             "Requests that wait to run.");
+  page.gauge("vllm:num_requests_running", load(&Stats::running), "Requests that are running.");
+  page.gauge("vllm:kv_cache_usage_perc", load(&Stats::kv_blocks_in_use) / std::max(kv_blocks, 1.0),
              "The share of the KV cache that requests hold, from 0 to 1.");
 
-  page.gauge("weft_requests_swapped", load.swapped,
+  page.gauge("weft_requests_swapped", load(&Stats::swapped),
              "Waiting requests whose KV blocks are on the host.");
-  page.gauge("weft_kv_blocks", limits.kv_blocks, "Blocks of the KV cache.");
-  page.gauge("weft_kv_blocks_cached", load.kv_blocks_cached,
+  page.gauge("weft_kv_blocks", kv_blocks, "Blocks of the KV cache.");
+  page.gauge("weft_kv_blocks_cached", load(&Stats::kv_blocks_cached),
              "Free KV blocks that still hold a prefix.");
-  page.gauge("weft_swap_blocks", limits.swap_blocks, "KV blocks that the host has room for.");
-  page.gauge("weft_swap_blocks_in_use", load.swap_blocks_in_use, "KV blocks on the host.");
-  page.counter("weft_prefix_cache_queries_total", load.prefix_query_tokens,
+  page.gauge("weft_swap_blocks", limit(&SchedulerOptions::swap_blocks),
+             "KV blocks that the host has room for.");
+  page.gauge("weft_swap_blocks_in_use", load(&Stats::swap_blocks_in_use), "KV blocks on the host.");
+  page.counter("weft_prefix_cache_queries_total", load(&Stats::prefix_query_tokens),
                "Prompt tokens that were looked up in the prefix cache.");
-  page.counter("weft_prefix_cache_hits_total", load.prefix_hit_tokens,
+  page.counter("weft_prefix_cache_hits_total", load(&Stats::prefix_hit_tokens),
                "Prompt tokens that were found there.");
-  page.counter("weft_preemptions_total", load.preemptions,
+  page.counter("weft_preemptions_total", load(&Stats::preemptions),
                "Times that a running request gave way for lack of KV blocks.");
-  page.counter("weft_swaps_total", load.swaps, "Preemptions that kept their blocks on the host.");
-  page.counter("weft_restarts_total", replica.restarts, "Restarts of the group of ranks.");
+  page.counter("weft_swaps_total", load(&Stats::swaps),
+               "Preemptions that kept their blocks on the host.");
+
+  page.gauge("weft_replicas", router.replicas.size(), "Replicas that the server is meant to have.");
+  page.gauge("weft_replicas_ready", sum([](auto& one) { return one.ranks.empty() ? 0 : 1; }),
+             "Replicas that are up.");
+  page.gauge("weft_ranks", sum([](auto& one) { return one.ranks.size(); }),
+             "Ranks of the replicas that are up.");
+  page.counter("weft_restarts_total", sum(&ReplicaStatus::restarts),
+               "Times that a replica's ranks were started again.");
+  page.counter("weft_requests_resumed_total", router.resumed,
+               "Times that an open request outlived its ranks.");
 }
 
 }  // namespace
@@ -120,9 +145,9 @@ void Metrics::time_request(Seconds time) {
   series_->request.Observe(time.count());
 }
 
-std::string Metrics::text(const ReplicaStatus& replica, int preparing, int max_open) const {
+std::string Metrics::text(const RouterStatus& router, int preparing, int max_open) const {
   Page page(model_name_);
-  add_load(page, replica, preparing);
+  add_load(page, router, preparing);
   page.gauge("weft_requests_limit", max_open, "The most requests that may wait and run at once.");
   for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) {
     page.counter("weft_requests_total", series_->requests[i], "Requests that ended, by how.")

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "weft/server/frontend/replica.h"
+#include "weft/server/frontend/router.h"
 
 namespace weft {
 
@@ -40,8 +40,8 @@ class Metrics {
   void time_next_token(Seconds time);
   void time_request(Seconds time);
 
-  // `preparing` are the requests that wait, but not yet in the replica.
-  std::string text(const ReplicaStatus& replica, int preparing, int max_open) const;
+  // `preparing` are the requests that wait, and have not reached the router.
+  std::string text(const RouterStatus& router, int preparing, int max_open) const;
 
   std::atomic<std::int64_t> prompt_tokens = 0;
   std::atomic<std::int64_t> generation_tokens = 0;

@@ -10,6 +10,7 @@ namespace weft {
 
 Replica::Replica(Ranks& ranks, const SchedulerOptions& options, const Tactics& tactics)
     : ranks_(ranks),
+      max_model_len_(options.max_model_len),
       scheduler_(options),
       status_{.ranks = ranks.describe(), .limits = options, .tactics = tactics} {
   results_.resize(status_.ranks.size());
@@ -17,31 +18,24 @@ Replica::Replica(Ranks& ranks, const SchedulerOptions& options, const Tactics& t
 
 // The threads post to each other, so both end before either queue does.
 Replica::~Replica() {
-  close("the server is shutting down");
   step_thread_.close();
   output_thread_.close();
+  open_jobs_.clear();  // A cancel would post too.
 }
 
-void Replica::submit(std::vector<Job> jobs, std::shared_ptr<JobListener> listener,
-                     std::stop_token cancelled) {
-  update([this, jobs = std::move(jobs), listener = std::move(listener),
-          cancelled = std::move(cancelled)]() mutable {
-    if (cancelled.stop_requested()) return;
-    for (Job& job : jobs) {
-      const JobId id = job.id;
-      OpenJob& open = open_jobs_[id];
-      open.listener = listener;
-      if (closed_because_) return abort_open_jobs(*closed_because_);
-      for (int choice = 0; choice < job.choices; ++choice) open.choices.set(choice);
-      scheduler_.add(std::move(job));
-      open.on_cancel.emplace(cancelled, [this, id] { cancel(id); });
-    }
+void Replica::submit(Order order) {
+  submitted_choices_ += order.open_choices();
+  update([this, order = std::move(order)]() mutable {
+    const int choices = order.open_choices();
+    take(std::move(order));
+    taken_choices_ += choices;
+    submitted_choices_ -= choices;
   });
 }
 
 void Replica::receive(int rank, StepResult result) {
   update([this, rank, result = std::move(result)]() mutable {
-    if (closed_because_) return;
+    if (has_failed_) return;
     results_.at(rank).push_back(std::move(result));
     // Rank 0's result alone would not do: a step's slots and blocks are in use until all return.
     const auto is_behind = [](const std::deque<StepResult>& results) { return results.empty(); };
@@ -49,8 +43,37 @@ void Replica::receive(int rank, StepResult result) {
   });
 }
 
-void Replica::close(std::string cause) {
-  update([this, cause = std::move(cause)] { abort_open_jobs(cause); });
+Remains Replica::evacuate(bool by_loss) {
+  step_thread_.close();
+  output_thread_.close();
+  std::vector<JobId> ids;
+  ids.reserve(open_jobs_.size());
+  for (const auto& [id, open] : open_jobs_) ids.push_back(id);
+  std::ranges::sort(ids);
+
+  Remains remains;
+  for (const JobId id : ids) {
+    OpenJob& open = open_jobs_.at(id);
+    if (by_loss && !set_aside_.contains(id) && scheduler_.is_running(id)) ++open.losses;
+    if (open.losses > kLossesOfSuspect) {
+      remains.had_culprit = true;
+      open.listener->on_fault(fmt::format(
+          "the ranks were lost {} times in a row under this request, the last time with no other "
+          "request running, so it is not tried again",
+          open.losses));
+    }
+    set_aside(id);
+    // The jobs of a request have neighbouring ids.
+    if (remains.orders.empty() || remains.orders.back().listener != open.listener) {
+      remains.orders.push_back({.listener = open.listener, .cancelled = open.cancelled});
+    }
+    remains.orders.back().entries.push_back({std::move(set_aside_.at(id)), open.losses});
+  }
+  std::erase_if(remains.orders, [](const Order& one) { return one.cancelled.stop_requested(); });
+  open_jobs_.clear();
+  set_aside_.clear();
+  publish_load();
+  return remains;
 }
 
 ReplicaStatus Replica::status() const {
@@ -62,28 +85,88 @@ void Replica::update(std::function<void()> change) {
   step_thread_.post([this, change = std::move(change)] {
     try {
       change();
-      if (closed_because_) return;
+      if (has_failed_) return;
+      isolate_suspects();
       while (const std::optional<Forward> step = scheduler_.schedule()) {
         ranks_.send(*step, Sample{.id = step->id});
       }
-      const std::lock_guard lock(status_mutex_);
-      status_.load = scheduler_.stats();
+      publish_load();
     } catch (const std::exception& error) {
-      ranks_.fail(error.what());
-      abort_open_jobs(error.what());
+      if (!std::exchange(has_failed_, true)) ranks_.fail(error.what());
     }
   });
+}
+
+void Replica::take(Order order) {
+  if (order.cancelled.stop_requested()) return;
+  if (const int length = order.least_model_len(); length > max_model_len_) {
+    return order.listener->on_abort(
+        fmt::format("the request needs room for {} tokens, and since the loss of a device the "
+                    "server has room for {}",
+                    length, max_model_len_));
+  }
+  for (auto& [job, losses] : order.entries) {
+    const JobId id = job.id;
+    OpenJob& open = open_jobs_[id];
+    open.listener = order.listener;
+    open.cancelled = order.cancelled;
+    open.losses = losses;
+    // The steps that were in flight at the loss must have run again.
+    open.outputs_to_acquit = (kMaxStepsInFlight + 1) * job.open_choices();
+    for (int choice = 0; choice < job.choices; ++choice) open.choices[choice] = job.is_open(choice);
+    const bool must_wait = losses >= kLossesOfSuspect || isolated_ || !set_aside_.empty();
+    set_aside_.emplace(id, std::move(job));
+    if (!must_wait) schedule(id);
+    open.on_cancel.emplace(order.cancelled, [this, id] { cancel(id); });
+  }
+}
+
+void Replica::isolate_suspects() {
+  const auto is_suspect = [&](JobId id) {
+    const auto open = open_jobs_.find(id);
+    return open != open_jobs_.end() && open->second.losses >= kLossesOfSuspect;
+  };
+  if (isolated_ && is_suspect(*isolated_)) return;
+  isolated_.reset();
+  if (set_aside_.empty()) return;
+
+  const auto suspect =
+      std::ranges::find_if(set_aside_, is_suspect, [](auto& one) { return one.first; });
+  if (suspect != set_aside_.end()) {
+    for (const auto& [id, open] : open_jobs_) set_aside(id);
+  }
+  if (scheduler_.has_steps_in_flight()) return;
+  if (suspect != set_aside_.end()) return schedule(isolated_.emplace(suspect->first));
+  while (!set_aside_.empty()) schedule(set_aside_.begin()->first);
+}
+
+void Replica::set_aside(JobId id) {
+  if (!set_aside_.contains(id)) set_aside_.emplace(id, scheduler_.withdraw(id));
+}
+
+void Replica::schedule(JobId id) {
+  scheduler_.add(std::move(set_aside_.extract(id).mapped()));
+}
+
+void Replica::publish_load() {
+  SchedulerStats load = scheduler_.stats();
+  for (const auto& [id, job] : set_aside_) load.waiting += job.open_choices();
+  taken_choices_ = load.waiting + load.running;
+  const std::lock_guard lock(status_mutex_);
+  status_.load = load;
 }
 
 void Replica::cancel(JobId id) {
   update([this, id] {
     scheduler_.cancel(id);
+    set_aside_.erase(id);
     open_jobs_.erase(id);
   });
 }
 
 void Replica::cancel(JobId id, int choice) {
   update([this, id, choice] {
+    if (set_aside_.contains(id)) return;  // The listener will refuse its next output too.
     scheduler_.cancel(id, choice);
     end_choice(id, choice);
   });
@@ -115,15 +198,17 @@ void Replica::complete(StepResult result) {
   const Execution execution = result.execution;
   std::vector<std::pair<std::shared_ptr<JobListener>, JobOutput>> deliveries;
   for (JobOutput& output : scheduler_.complete(std::move(result))) {
-    std::shared_ptr<JobListener> listener = open_jobs_.at(output.job).listener;
+    OpenJob& open = open_jobs_.at(output.job);
+    if (open.losses > 0 && --open.outputs_to_acquit == 0) open.losses = 0;
+    std::shared_ptr<JobListener> listener = open.listener;
     if (output.finish) end_choice(output.job, output.choice);
     deliveries.emplace_back(std::move(listener), std::move(output));
   }
+  // Before the delivery, so that a client that has its answer finds it in the status too.
+  publish_load();
   {
-    // Before the delivery, so that a client that has its answer finds it in the status too.
     const std::lock_guard lock(status_mutex_);
     ++status_.steps[execution];
-    status_.load = scheduler_.stats();
   }
   output_thread_.post([this, deliveries = std::move(deliveries)]() mutable {
     for (auto& [listener, output] : deliveries) {
@@ -133,15 +218,6 @@ void Replica::complete(StepResult result) {
       if (!listener->on_output(std::move(output)) && goes_on) cancel(id, choice);
     }
   });
-}
-
-void Replica::abort_open_jobs(const std::string& cause) {
-  is_open_ = false;
-  if (!closed_because_) closed_because_ = cause;
-  for (const auto& [id, open] : open_jobs_) {
-    output_thread_.post([listener = open.listener, cause] { listener->on_abort(cause); });
-  }
-  open_jobs_.clear();
 }
 
 }  // namespace weft

@@ -1,4 +1,5 @@
-// One copy of the model at work: the loop that feeds a scheduler's steps to a group of ranks.
+// One copy of the model at work: the loop that feeds a scheduler's steps to a group of ranks, for
+// as long as that group lives.
 #pragma once
 
 #include <atomic>
@@ -18,6 +19,7 @@
 #include "weft/engine/scheduler/scheduler.h"
 #include "weft/server/common/task_queue.h"
 #include "weft/server/frontend/limits.h"
+#include "weft/server/frontend/order.h"
 
 namespace weft {
 
@@ -26,6 +28,7 @@ struct RankInfo {
   std::string device_name{};
   int pid = 0;
   std::string uuid{};
+  std::string host{};  // Empty for a worker that this server started.
 };
 
 // The workers of one replica. Their results come back through Replica::receive.
@@ -39,17 +42,8 @@ class Ranks {
   virtual void fail(const std::string& cause) = 0;
 };
 
-// Called on the replica's output thread.
-class JobListener {
- public:
-  virtual ~JobListener() = default;
-  // Returns whether the choice should go on. Tokens already on their way may follow a `false`.
-  virtual bool on_output(JobOutput output) = 0;
-  virtual void on_abort(const std::string& cause) = 0;
-};
-
 struct ReplicaStatus {
-  std::vector<RankInfo> ranks{};
+  std::vector<RankInfo> ranks{};  // Empty while it is down.
   SchedulerOptions limits{};
   Tactics tactics{};
   SchedulerStats load{};
@@ -57,48 +51,71 @@ struct ReplicaStatus {
   std::int64_t restarts = 0;
 };
 
+// What is left of a replica whose group has ended.
+struct Remains {
+  std::vector<Order> orders{};  // Oldest first.
+  bool had_culprit = false;     // A request has been failed for it.
+};
+
 // Any thread may call, and no call waits for a step. Listeners run on a thread of their own, so the
 // next step never waits for text or for a client.
+//
+// A job that was running at two losses in a row is a suspect. It runs alone until it has got on, so
+// that a third loss proves it to be the cause, and costs no other job a count.
 class Replica {
  public:
+  static constexpr int kLossesOfSuspect = 2;
+
   Replica(Ranks& ranks, const SchedulerOptions& options, const Tactics& tactics = {});
   ~Replica();
 
-  // The jobs must be ones that Scheduler::add accepts. A stop request cancels them all.
-  void submit(std::vector<Job> jobs, std::shared_ptr<JobListener> listener,
-              std::stop_token cancelled);
+  void submit(Order order);
   void receive(int rank, StepResult result);
-  // Aborts the open jobs and all later ones.
-  void close(std::string cause);
+  // Ends its threads, once Ranks::send can no longer block. Every output so far has been delivered
+  // when it returns, and later calls are dropped. `by_loss` counts against the running jobs.
+  Remains evacuate(bool by_loss);
 
-  bool is_open() const { return is_open_; }
+  // Those that have been submitted and have not ended.
+  int open_choices() const { return submitted_choices_ + taken_choices_; }
   ReplicaStatus status() const;
 
  private:
   struct OpenJob {
     std::shared_ptr<JobListener> listener;
     std::bitset<kMaxChoicesPerPrompt> choices;  // Those that are open.
+    std::stop_token cancelled;
     std::optional<std::stop_callback<std::function<void()>>> on_cancel;
+    int losses = 0;
+    int outputs_to_acquit = 0;  // After so many more, its losses are forgotten.
   };
 
   // Runs `change` on the step thread, and then sends every step that has become possible.
   void update(std::function<void()> change);
+  void take(Order order);
+  void isolate_suspects();
+  void set_aside(JobId id);
+  void schedule(JobId id);
+  void publish_load();
+
   void cancel(JobId id);
   void cancel(JobId id, int choice);
   void end_choice(JobId id, int choice);
   StepResult take_agreed_result();
   void complete(StepResult result);
-  void abort_open_jobs(const std::string& cause);
 
   Ranks& ranks_;
+  const int max_model_len_;
 
   // The step thread's own.
   Scheduler scheduler_;
   std::unordered_map<JobId, OpenJob> open_jobs_;
+  std::map<JobId, Job> set_aside_;  // Open jobs that the scheduler lacks, because of a suspect.
+  std::optional<JobId> isolated_;   // The suspect that runs.
   std::vector<std::deque<StepResult>> results_;  // By rank.
-  std::optional<std::string> closed_because_;
+  bool has_failed_ = false;
 
-  std::atomic<bool> is_open_ = true;
+  std::atomic<int> submitted_choices_ = 0;  // Until the step thread takes them.
+  std::atomic<int> taken_choices_ = 0;
   mutable std::mutex status_mutex_;
   ReplicaStatus status_;
 

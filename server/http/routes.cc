@@ -43,7 +43,7 @@ struct Route {
 };
 
 ApiError not_ready() {
-  return {503, "the server is not ready: it is loading its model or shutting down"};
+  return {503, "the server is not ready: it is starting its ranks or shutting down"};
 }
 
 void health(const Call& call) {

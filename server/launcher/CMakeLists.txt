@@ -1,3 +1,3 @@
 weft_library(launcher
-  SOURCES placement.cc private_socket.cc process.cc stop_signals.cc
+  SOURCES placement.cc process.cc stop_signals.cc supervisor.cc
   PRIVATE fmt::fmt spdlog::spdlog Threads::Threads)

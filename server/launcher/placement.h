@@ -13,15 +13,16 @@ enum class DeviceChoice : std::uint8_t { kAuto, kCpu, kCuda };
 
 struct PlacementOptions {
   DeviceChoice device = DeviceChoice::kAuto;
-  std::optional<int> ranks{};           // Empty is one for each of `gpus`, or 1.
-  std::vector<int> gpus{};              // By rank. Empty is 0, 1, ...
+  std::optional<int> ranks{};           // Of each replica. Empty shares out `gpus`, or is 1.
+  std::vector<int> gpus{};              // By replica and rank. Empty is 0, 1, ...
   std::optional<int> threads{};         // For each CPU rank. Empty shares out the cores.
   std::optional<int> max_capability{};  // The compute capability that GPUs may use, times ten.
+  int replicas = 1;
 };
 
 struct Placement {
-  int ranks = 1;
-  std::vector<int> gpus{};  // By rank; empty on the CPU.
+  int ranks = 1;            // Of all replicas.
+  std::vector<int> gpus{};  // By replica and rank; empty on the CPU.
   int threads = 1;
   std::optional<int> max_capability{};
 
@@ -31,8 +32,7 @@ struct Placement {
 struct Machine {
   int cores = 1;
   int gpus = 0;
-  std::vector<std::size_t> gpu_bytes{};  // The memory of each.
-  std::string why_no_gpus{};
+  std::string driver{};  // For people: its version, or why there are no GPUs and what to do.
 };
 
 // Looks for GPUs only if `device` could use them.
@@ -41,18 +41,12 @@ Machine inspect_machine(DeviceChoice device);
 // Throws std::runtime_error if the machine lacks what the options ask for.
 Placement place_ranks(const PlacementOptions& options, const Machine& machine);
 
-// The default of --max-num-seqs, for a model whose weights take about so many bytes.
-int default_slots(const Placement& placement, const Machine& machine, double weight_bytes);
-
 // The program that a command without a server turns into on a GPU, given its arguments.
 Program cuda_offline_program(std::vector<std::string> arguments);
 
-// `weft worker` for one rank of the placement.
-Program worker_program(const Placement& placement, int rank, const std::string& address);
-
-// The program that `weft worker` turns into on the placement's one GPU, since `weft` itself does
-// not link CUDA.
-Program cuda_worker_program(const Placement& placement, std::optional<int> rank,
-                            const std::string& address);
+// The hidden command `rank` for one of the placement's, which joins its parent unless more
+// arguments are added. A GPU's `uuid`, if known, takes the place of its index. `weft` itself does
+// not link CUDA, so a GPU has another program.
+Program rank_program(const Placement& placement, int index, const std::string& uuid = "");
 
 }  // namespace weft

@@ -6,12 +6,16 @@
 #include <chrono>
 #include <filesystem>
 #include <functional>
-#include <future>
+#include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace weft {
+
+// Where a child has the socket of its Process.
+inline constexpr int kParentSocket = 3;
 
 struct Program {
   std::filesystem::path path;
@@ -25,24 +29,41 @@ struct Program {
 // Returns the program's standard output. Throws if it fails.
 std::string output_of(const Program& program);
 
+struct Exit {
+  std::optional<int> status{};  // Empty after a signal.
+  std::string text{};           // Such as "exited with status 1".
+};
+
+struct ProcessOptions {
+  std::function<void()> on_exit{};  // Runs on another thread.
+  int output = STDERR_FILENO;       // Where the child's standard output goes.
+};
+
 class Process {
  public:
   // The kernel kills the child when the calling thread ends, so that thread must outlive this
-  // object. `on_end` runs on another. The child's standard output goes to `output`.
-  explicit Process(
-      const Program& program, std::function<void()> on_end = [] {}, int output = STDERR_FILENO);
-  // Kills the child if it still runs.
+  // object.
+  explicit Process(const Program& program, ProcessOptions options = {});
+  // Kills the child if it still runs. Gives up on one that is stuck in a driver.
   ~Process();
 
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 
-  // How it ended, such as "exited with status 1", or nothing if it still runs at the deadline.
-  std::optional<std::string> wait_until(std::chrono::steady_clock::time_point deadline) const;
+  pid_t pid() const { return pid_; }
+  // A connection with the child, which does not block.
+  int socket() const { return socket_; }
+  int take_socket() { return std::exchange(socket_, -1); }
+  void kill() const;
+  // Nothing if it still runs after so long.
+  std::optional<Exit> wait_for(std::chrono::milliseconds time) const;
 
  private:
-  pid_t pid_;
-  std::shared_future<std::string> end_;
+  struct Watch;
+
+  pid_t pid_ = 0;
+  int socket_ = -1;
+  std::shared_ptr<Watch> watch_;
 };
 
 }  // namespace weft

@@ -2,18 +2,28 @@
 
 #include <semaphore.h>
 
+#include <atomic>
 #include <csignal>
+#include <cstdlib>
 
 namespace weft {
 namespace {
 
 // Posting one is among the few things that a signal handler may do.
 sem_t signalled;
+std::atomic_flag has_been_signalled;
+
+// The default action would not do for the second: the first process of a container has none.
+void on_signal(int signal) {
+  constexpr int kSignalStatus = 128;  // As in shells.
+  if (has_been_signalled.test_and_set()) std::_Exit(kSignalStatus + signal);
+  sem_post(&signalled);
+}
 
 void set_handler(void (*handler)(int)) {
   struct sigaction action{};
   action.sa_handler = handler;
-  action.sa_flags = SA_RESTART | SA_RESETHAND;
+  action.sa_flags = SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
 }
 
@@ -26,7 +36,8 @@ StopSignals::StopSignals() {
     }
     if (!dismissed.stop_requested()) source_.request_stop();
   });
-  set_handler([](int /*signal*/) { sem_post(&signalled); });
+  has_been_signalled.clear();
+  set_handler(on_signal);
 }
 
 StopSignals::~StopSignals() {

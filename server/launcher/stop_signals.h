@@ -1,4 +1,4 @@
-// Turns SIGINT and SIGTERM into a stop request. The same signal again ends the process at once.
+// Turns SIGINT and SIGTERM into a stop request. A second one of either ends the process at once.
 #pragma once
 
 #include <stop_token>

@@ -122,7 +122,11 @@ v1::ReplicaStatus to_api(const ReplicaStatus& status) {
     out.set_device(rank.device);
     out.set_device_name(rank.device_name);
     out.set_pid(rank.pid);
+    out.set_host(rank.host);
   }
+  message.set_ready(!status.ranks.empty());
+  message.set_restarts(status.restarts);
+  message.set_max_model_len(status.limits.max_model_len);
   message.set_waiting_requests(status.load.waiting);
   message.set_running_requests(status.load.running);
   message.set_kv_block_tokens(status.limits.kv_block_tokens);
@@ -225,7 +229,9 @@ v1::GetStatusResponse status_of(const Frontend& frontend) {
   v1::GetStatusResponse message;
   message.set_ready(frontend.ready());
   *message.mutable_model() = to_api(frontend.model());
-  *message.add_replicas() = to_api(frontend.replica_status());
+  for (const ReplicaStatus& replica : frontend.router_status().replicas) {
+    *message.add_replicas() = to_api(replica);
+  }
   message.set_open_requests(status.open_requests);
   message.set_max_open_requests(status.max_open_requests);
   message.set_prompt_tokens(status.prompt_tokens);

@@ -21,7 +21,7 @@ constexpr std::chrono::seconds kShutdownGrace{1};
 constexpr std::chrono::milliseconds kIdleLimit = std::chrono::minutes(10);
 
 grpc::Status not_ready() {
-  return {grpc::UNAVAILABLE, "the server is not ready: it is loading its model or shutting down"};
+  return {grpc::UNAVAILABLE, "the server is not ready: it is starting its ranks or shutting down"};
 }
 
 grpc::ServerUnaryReactor* reply(grpc::CallbackServerContext& context, const grpc::Status& status) {

@@ -1,23 +1,21 @@
 #include "weft/server/rpc/worker_group.h"
 
 #include <fmt/core.h>
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server.h>
-#include <grpcpp/server_builder.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <limits>
 #include <mutex>
 #include <utility>
 
-#include "weft/server/common/version.h"
 #include "weft/server/wire/convert.h"
-#include "weft/wire/worker.grpc.pb.h"
 
 namespace weft {
 namespace {
+
+std::atomic<std::uint64_t> last_epoch = 0;
 
 // Of the ranks' PeerStates; empty if none has one.
 std::string first_problem(const std::vector<wire::Report>& reports) {
@@ -30,31 +28,23 @@ std::string first_problem(const std::vector<wire::Report>& reports) {
 
 }  // namespace
 
-// Uses gRPC's blocking API, unlike the public server: a rank is worth a thread, and its results
-// then never queue behind clients' calls.
-class WorkerGroup::Coordinator final : public wire::Coordinator::Service {
+// Sends commands, and holds each rank's report until it is awaited.
+class WorkerGroup::Coordinator {
  public:
-  using WorkerStream = grpc::ServerReaderWriter<wire::Command, wire::Report>;
-
-  Coordinator(const std::string& address, int size, std::uint64_t epoch)
-      : epoch_(epoch), workers_(size) {
-    grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials());
-    builder.SetMaxReceiveMessageSize(-1);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-    builder.RegisterService(this);
-    server_ = builder.BuildAndStart();
-    if (!server_) throw std::runtime_error("cannot listen for workers on " + address);
+  explicit Coordinator(WorkerLinks links) : workers(std::move(links)), reports_(workers.size()) {
+    for (int rank = 0; rank < size(); ++rank) {
+      const auto on_end = [this, rank](const std::optional<std::string>& cause) {
+        end(cause ? GroupEnded::by_failure_of(rank, *cause) : GroupEnded::by_loss_of(rank));
+      };
+      workers[rank]->listen({[this, rank](const auto& report) { handle(rank, report); }, on_end});
+    }
   }
 
-  int size() const { return static_cast<int>(workers_.size()); }
+  int size() const { return static_cast<int>(workers.size()); }
 
-  // A write that fails means a closed stream, which the worker's reader reports.
   void send(int rank, wire::Command& command) {
-    command.set_epoch(epoch_);
-    Worker& worker = workers_[rank];
-    const std::lock_guard lock(worker.stream_mutex);
-    if (worker.stream != nullptr) worker.stream->Write(command);
+    command.set_epoch(epoch);
+    workers[rank]->send(command);
   }
 
   void broadcast(wire::Command& command) {
@@ -63,30 +53,29 @@ class WorkerGroup::Coordinator final : public wire::Coordinator::Service {
 
   wire::Report await(int rank, wire::Report::BodyCase expected) {
     std::unique_lock lock(mutex_);
-    std::optional<wire::Report>& report = workers_[rank].report;
+    std::optional<wire::Report>& report = reports_[rank];
     changed_.wait(lock, [&] { return ended_ || report; });
     if (ended_) throw GroupEnded(*ended_);
     if (report->body_case() != expected) {
-      throw GroupEnded::by_failure(fmt::format("rank {} sent a report out of turn", rank));
+      throw GroupEnded::by_failure_of(rank, "it sent a report out of turn");
     }
     return *std::exchange(report, std::nullopt);
   }
 
-  // Sends a check of the links to every rank, and returns their reports. A broken link does not
-  // fail but hangs, and so ends the group once `patience` has passed.
-  std::vector<wire::Report> check_links(wire::Command& command, wire::Report::BodyCase expected,
+  // The reports of all ranks on a command that uses their links. A broken link does not fail but
+  // hangs, and so ends the group once `patience` has passed.
+  std::vector<wire::Report> await_links(wire::Report::BodyCase expected, std::string_view task,
                                         std::chrono::milliseconds patience) {
-    broadcast(command);
-    if (std::unique_lock lock(mutex_); !changed_.wait_for(lock, patience, [&] {
-          return ended_ ||
-                 std::ranges::all_of(workers_, [](auto& w) { return w.report.has_value(); });
-        })) {
-      const auto late = std::ranges::find_if(workers_, [](auto& w) { return !w.report; });
+    const auto first_late = [&] {
+      return std::ranges::find_if(reports_, [](auto& report) { return !report; });
+    };
+    if (std::unique_lock lock(mutex_); !changed_.wait_for(
+            lock, patience, [&] { return ended_ || first_late() == reports_.end(); })) {
       ended_ = GroupEnded::by_failure(fmt::format(
-          "rank {} did not finish its first all-reduce within {:g} s, so a link between the ranks "
-          "is broken\n  try NCCL_P2P_DISABLE=1 with --reduce nccl, or turn off ACS and the IOMMU "
-          "between the GPUs; NCCL_DEBUG=INFO tells more",
-          late - workers_.begin(), std::chrono::duration<double>(patience).count()));
+          "rank {} did not finish {} within {:g} s, so a link between the ranks is broken\n  try "
+          "NCCL_P2P_DISABLE=1 with --reduce nccl, or turn off ACS and the IOMMU between the GPUs; "
+          "between hosts, set NCCL_SOCKET_IFNAME; NCCL_DEBUG=INFO tells more",
+          first_late() - reports_.begin(), task, std::chrono::duration<double>(patience).count()));
     }
     std::vector<wire::Report> reports;
     reports.reserve(size());
@@ -94,10 +83,17 @@ class WorkerGroup::Coordinator final : public wire::Coordinator::Service {
     return reports;
   }
 
-  [[noreturn]] void await_end() {
+  std::vector<wire::Report> check_links(wire::Command& command, wire::Report::BodyCase expected,
+                                        std::chrono::milliseconds patience) {
+    broadcast(command);
+    return await_links(expected, "its first all-reduce", patience);
+  }
+
+  void watch(std::chrono::milliseconds time) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return ended_.has_value(); });
-    throw GroupEnded(*ended_);
+    if (changed_.wait_for(lock, time, [&] { return ended_.has_value(); })) {
+      throw GroupEnded(*ended_);
+    }
   }
 
   void end(const GroupEnded& reason) {
@@ -106,108 +102,49 @@ class WorkerGroup::Coordinator final : public wire::Coordinator::Service {
     changed_.notify_all();
   }
 
-  void disconnect() {
-    end(GroupEnded::by_request());
-    {
-      const std::lock_guard lock(mutex_);
-      for (const Worker& worker : workers_) {
-        if (worker.context != nullptr) worker.context->TryCancel();
-      }
-    }
-    server_->Shutdown(std::chrono::system_clock::now() + kDisconnectGrace);
-  }
-
   void set_result_handler(ResultHandler handler) {
     const std::lock_guard lock(mutex_);
     on_result_ = std::move(handler);
   }
 
-  std::vector<wire::Hello> hellos;  // By rank, once gathered.
+  const WorkerLinks workers;
+  const std::uint64_t epoch = ++last_epoch;
 
  private:
-  // Lets the cancellations reach the workers, which would otherwise report a lost front-end.
-  static constexpr std::chrono::milliseconds kDisconnectGrace{500};
-
-  struct Worker {
-    grpc::ServerContext* context = nullptr;  // While the rank is taken.
-    std::optional<wire::Report> report;      // Until await() takes it.
-    std::mutex stream_mutex;                 // Apart from mutex_, since a write can block.
-    WorkerStream* stream = nullptr;
-  };
-
-  grpc::Status Join(grpc::ServerContext* context, WorkerStream* stream) override {
-    wire::Report report;
-    if (!stream->Read(&report)) return grpc::Status::CANCELLED;
-    const std::optional<int> rank = assign_rank(report, context);
-    if (!rank) return {grpc::FAILED_PRECONDITION, "the group has no rank for this worker"};
-
-    set_stream(*rank, stream);
-    try {
-      do {
-        handle(*rank, report);
-      } while (stream->Read(&report));
-      end(GroupEnded::by_loss_of(*rank));
-    } catch (const std::exception& error) {
-      end(GroupEnded::by_failure(fmt::format("rank {} failed: {}", *rank, error.what())));
-    }
-    set_stream(*rank, nullptr);
-    const std::lock_guard lock(mutex_);
-    workers_[*rank].context = nullptr;
-    return grpc::Status::CANCELLED;
-  }
-
-  std::optional<int> assign_rank(const wire::Report& first, grpc::ServerContext* context) {
-    const std::lock_guard lock(mutex_);
-    for (int rank = 0; rank < size(); ++rank) {
-      if (workers_[rank].context != nullptr || (first.has_rank() && first.rank() != rank)) continue;
-      workers_[rank].context = context;
-      return rank;
-    }
-    return std::nullopt;
-  }
-
-  void set_stream(int rank, WorkerStream* stream) {
-    const std::lock_guard lock(workers_[rank].stream_mutex);
-    workers_[rank].stream = stream;
-  }
-
-  void handle(int rank, const wire::Report& report) {
+  void handle(int rank, const wire::Report& report) try {
     if (report.has_failure()) throw std::runtime_error(report.failure().cause());
-    if (report.has_hello() && report.hello().version() != kVersion) {
-      throw std::runtime_error(fmt::format("its version is {}, but the front-end's is {}",
-                                           report.hello().version(), kVersion));
-    }
-    if (!report.has_hello() && report.epoch() != epoch_) {
+    if (report.epoch() != epoch) {
       throw std::runtime_error(
-          fmt::format("its epoch is {}, but the group's is {}", report.epoch(), epoch_));
+          fmt::format("its epoch is {}, but the group's is {}", report.epoch(), epoch));
     }
     const std::lock_guard lock(mutex_);
+    // After a failure, a peer's result may come from sums that were given up.
+    if (ended_) return;
     if (report.has_result() && on_result_) return on_result_(rank, from_wire(report.result()));
-    workers_[rank].report = report;
+    reports_[rank] = report;
     changed_.notify_all();
+  } catch (const std::exception& error) {
+    end(GroupEnded::by_failure_of(rank, error.what()));
   }
 
-  const std::uint64_t epoch_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Worker> workers_;
+  std::vector<std::optional<wire::Report>> reports_;  // By rank.
   std::optional<GroupEnded> ended_;
   ResultHandler on_result_;
-  std::unique_ptr<grpc::Server> server_;
 };
 
-WorkerGroup::WorkerGroup(const std::string& address, int size, std::uint64_t epoch,
-                         LinkPatience patience)
-    : patience_(patience), coordinator_(std::make_unique<Coordinator>(address, size, epoch)) {}
+WorkerGroup::WorkerGroup(WorkerLinks workers, LinkPatience patience)
+    : patience_(patience), coordinator_(std::make_unique<Coordinator>(std::move(workers))) {
+  for (const auto& link : coordinator_->workers) workers_.push_back(link->info());
+}
 
 WorkerGroup::~WorkerGroup() {
   disconnect();
 }
 
-void WorkerGroup::gather() {
-  for (int rank = 0; rank < coordinator_->size(); ++rank) {
-    coordinator_->hellos.push_back(coordinator_->await(rank, wire::Report::kHello).hello());
-  }
+std::uint64_t WorkerGroup::epoch() const {
+  return coordinator_->epoch;
 }
 
 LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
@@ -228,33 +165,22 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
   if (wants_peers) access = probe_peers();
   judge();
   group.avoid_peer_access = access.broken;
-
-  wire::Command command;
-  if (group.size > 1) {
-    command.mutable_new_group();
-    coordinator_->send(0, command);
-    group.id = coordinator_->await(0, wire::Report::kGroupId).group_id().id();
-  }
-
   if (modelled) {
     group.size = modelled->ranks;
     group.modelled_link_bytes_per_second = modelled->bytes_per_second;
   }
+  join(group);
 
-  const std::vector<wire::Hello>& hellos = coordinator_->hellos;
-  for (group.rank = 0; group.rank < coordinator_->size(); ++group.rank) {
-    const std::string& gpu = hellos[group.rank].device_uuid();
-    budget.ranks_on_device =
-        gpu.empty() ? 1 : std::ranges::count(hellos, gpu, &wire::Hello::device_uuid);
-    wire::Load& load = *command.mutable_load();
-    *load.mutable_group() = to_wire(group);
-    *load.mutable_executor() = to_wire(options);
-    *load.mutable_kv_budget() = to_wire(budget);
-    coordinator_->send(group.rank, command);
+  wire::Command command;
+  for (int rank = 0; rank < coordinator_->size(); ++rank) {
+    budget.ranks_on_device = workers_[rank].ranks_on_device;
+    *command.mutable_load()->mutable_executor() = to_wire(options);
+    *command.mutable_load()->mutable_kv_budget() = to_wire(budget);
+    coordinator_->send(rank, command);
   }
 
   constexpr int kAny = std::numeric_limits<int>::max();
-  LoadReport report{.kv = {kAny, kAny}, .hardware = {group.size, hellos.front().sm_count()}};
+  LoadReport report{.kv = {kAny, kAny}, .hardware = {group.size, kAny}};
   std::vector<std::string> handles;
   for (int rank = 0; rank < coordinator_->size(); ++rank) {
     const wire::Loaded loaded = coordinator_->await(rank, wire::Report::kLoaded).loaded();
@@ -272,25 +198,38 @@ LoadReport WorkerGroup::load(const ExecutorOptions& options, KvBudget budget,
     const KvCapacity fits = from_wire(loaded.kv_capacity());
     report.kv.blocks = std::min(report.kv.blocks, fits.blocks);
     report.kv.swap_blocks = std::min(report.kv.swap_blocks, fits.swap_blocks);
-    report.hardware.sm_count = std::min(report.hardware.sm_count, hellos[rank].sm_count());
+    report.hardware.sm_count = std::min(report.hardware.sm_count, workers_[rank].sm_count);
     handles.push_back(loaded.peer_handle());
   }
   if (report.kv.blocks == options.most_kv_blocks()) report.kv.swap_blocks = 0;
-  if (modelled) return report;
 
   if (wants_peers && access.problem.empty()) {
     access = connect_peers(handles);
     judge();
     report.hardware.peer_tokens = access.tokens;
   }
-  if (group.size > 1) {
-    command.mutable_verify_group();
-    coordinator_->check_links(command, wire::Report::kVerified, patience_.communicator);
-  }
   return report;
 }
 
-WorkerGroup::PeerAccess WorkerGroup::probe_peers() {
+void WorkerGroup::join(GroupOptions group) {
+  const bool has_links = coordinator_->size() > 1;
+  wire::Command command;
+  if (has_links) {
+    command.mutable_new_group();
+    coordinator_->send(0, command);
+    group.id = coordinator_->await(0, wire::Report::kGroupId).group_id().id();
+  }
+  for (group.rank = 0; group.rank < coordinator_->size(); ++group.rank) {
+    *command.mutable_join_group() = to_wire(group);
+    coordinator_->send(group.rank, command);
+  }
+  coordinator_->await_links(wire::Report::kVerified, "joining the others", patience_.joining);
+  if (!has_links) return;
+  command.mutable_verify_group();
+  coordinator_->check_links(command, wire::Report::kVerified, patience_.communicator);
+}
+
+PeerAccess WorkerGroup::probe_peers() {
   wire::Command command;
   command.mutable_make_peers()->set_size(coordinator_->size());
   for (int rank = 0; rank < coordinator_->size(); ++rank) {
@@ -307,7 +246,7 @@ WorkerGroup::PeerAccess WorkerGroup::probe_peers() {
   return problem.empty() ? connect_peers(handles) : PeerAccess{.problem = problem};
 }
 
-WorkerGroup::PeerAccess WorkerGroup::connect_peers(const std::vector<std::string>& handles) {
+PeerAccess WorkerGroup::connect_peers(const std::vector<std::string>& handles) {
   wire::Command command;
   const auto ask = [&] {
     return coordinator_->check_links(command, wire::Report::kPeerState, patience_.communicator);
@@ -350,8 +289,8 @@ void WorkerGroup::start(KvCapacity capacity, const Tactics& tactics, ResultHandl
   }
 }
 
-void WorkerGroup::wait() {
-  coordinator_->await_end();
+void WorkerGroup::watch(std::chrono::milliseconds time) {
+  coordinator_->watch(time);
 }
 
 void WorkerGroup::end(const GroupEnded& reason) {
@@ -359,14 +298,14 @@ void WorkerGroup::end(const GroupEnded& reason) {
 }
 
 void WorkerGroup::disconnect() {
-  coordinator_->disconnect();
+  end(GroupEnded::by_request());
+  for (const auto& link : coordinator_->workers) link->dismiss();
 }
 
 std::vector<RankInfo> WorkerGroup::describe() const {
   std::vector<RankInfo> ranks;
-  for (const wire::Hello& hello : coordinator_->hellos) {
-    ranks.push_back({hello.device(), hello.device_name(), hello.pid(), hello.device_uuid()});
-  }
+  ranks.reserve(workers_.size());
+  for (const WorkerInfo& worker : workers_) ranks.push_back(worker.rank);
   return ranks;
 }
 

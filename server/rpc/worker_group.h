@@ -7,36 +7,17 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <stdexcept>
 #include <string>
 
+#include "weft/engine/backend/communicator.h"
 #include "weft/engine/executor/options.h"
 #include "weft/engine/overlap/trial.h"
 #include "weft/engine/step/scheme_report.h"
 #include "weft/server/frontend/replica.h"
+#include "weft/server/rpc/group_ended.h"
+#include "weft/server/rpc/worker_link.h"
 
 namespace weft {
-
-// Why a group ended. Only the first reason counts, since the others follow from it.
-class GroupEnded : public std::runtime_error {
- public:
-  static GroupEnded by_request() { return {"the server is shutting down", true, std::nullopt}; }
-  static GroupEnded by_failure(const std::string& cause) { return {cause, false, std::nullopt}; }
-  static GroupEnded by_loss_of(int rank) {
-    return {"rank " + std::to_string(rank) + " was lost", false, rank};
-  }
-
-  bool requested() const { return requested_; }
-  // A rank that went without saying why.
-  std::optional<int> lost_rank() const { return lost_rank_; }
-
- private:
-  GroupEnded(const std::string& cause, bool requested, std::optional<int> lost_rank)
-      : std::runtime_error(cause), requested_(requested), lost_rank_(lost_rank) {}
-
-  bool requested_;
-  std::optional<int> lost_rank_;
-};
 
 struct LoadReport {
   std::string dtype;
@@ -45,9 +26,11 @@ struct LoadReport {
   SchemeReport quantized{};  // With the fallbacks of all ranks.
 };
 
-// How long the start-up checks wait for a link. NCCL connects during its first collective.
+// How long the start-up checks wait for a link.
 struct LinkPatience {
   std::chrono::milliseconds peers{5'000};
+  std::chrono::milliseconds joining{
+      180'000};  // NCCL connects all pairs, which takes long with many.
   std::chrono::milliseconds communicator{60'000};
 };
 
@@ -62,25 +45,36 @@ struct GroupTrialResult {
   std::vector<Activity> timeline;  // Rank 0's.
 };
 
-// One thread calls gather(), load(), any measure(), start() and wait(), in this order. Each blocks,
+struct PeerAccess {
+  int tokens = 0;         // See Hardware::peer_tokens.
+  std::string problem{};  // Empty if it works.
+  bool broken = false;    // The devices claim to have it.
+};
+
+// One thread calls load(), any measure(), start() and watch(), in this order. Each blocks,
 // and throws GroupEnded once the group has ended.
 class WorkerGroup final : public Ranks {
  public:
   using ResultHandler = std::function<void(int rank, StepResult)>;
 
-  // Listens for `size` workers on a gRPC address.
-  WorkerGroup(const std::string& address, int size, std::uint64_t epoch,
-              LinkPatience patience = {});
+  // The workers are by rank. Each group of a process has an epoch of its own.
+  explicit WorkerGroup(WorkerLinks workers, LinkPatience patience = {});
   ~WorkerGroup() override;
 
-  void gather();
+  std::uint64_t epoch() const;
+  const std::vector<WorkerInfo>& workers() const { return workers_; }
+
   // Connects the ranks with each other, has each load its shard, and checks their links. Where
   // peer access fails, the report has no peer_tokens, unless the options name that seam: it throws.
   LoadReport load(const ExecutorOptions& options, KvBudget budget,
                   std::optional<ModelledLink> modelled = {});
   GroupTrialResult measure(const Trial& trial);
   void start(KvCapacity capacity, const Tactics& tactics, ResultHandler on_result);
-  [[noreturn]] void wait();
+  void watch(std::chrono::milliseconds time);
+
+  // The first two parts of load(), which need no model. Each ends in a checked all-reduce.
+  PeerAccess probe_peers();
+  void join(GroupOptions group);
 
   // From any thread.
   void end(const GroupEnded& reason);
@@ -94,16 +88,10 @@ class WorkerGroup final : public Ranks {
  private:
   class Coordinator;
 
-  struct PeerAccess {
-    int tokens = 0;         // See Hardware::peer_tokens.
-    std::string problem{};  // Empty if it works.
-    bool broken = false;    // The devices claim to have it.
-  };
-
-  PeerAccess probe_peers();
   PeerAccess connect_peers(const std::vector<std::string>& handles);
 
   LinkPatience patience_;
+  std::vector<WorkerInfo> workers_;
   std::unique_ptr<Coordinator> coordinator_;
 };
 

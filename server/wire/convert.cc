@@ -79,7 +79,6 @@ GroupOptions from_wire(const wire::GroupOptions& message) {
 
 wire::ExecutorOptions to_wire(const ExecutorOptions& options) {
   wire::ExecutorOptions message;
-  message.set_model_folder(options.model_folder.string());
   message.set_load_format(number_of(options.load_format));
   if (options.dtype) message.set_dtype(number_of(*options.dtype));
   message.set_quantization(number_of(options.quantization));
@@ -94,7 +93,7 @@ wire::ExecutorOptions to_wire(const ExecutorOptions& options) {
 }
 
 ExecutorOptions from_wire(const wire::ExecutorOptions& message) {
-  ExecutorOptions options{.model_folder = message.model_folder(),
+  ExecutorOptions options{.model_folder = {},
                           .load_format = static_cast<LoadFormat>(message.load_format()),
                           .quantization = static_cast<Quantization>(message.quantization()),
                           .kv_cache_dtype = static_cast<KvCacheDType>(message.kv_cache_dtype()),

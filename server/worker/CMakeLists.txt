@@ -1,4 +1,5 @@
 weft_library(worker
-  SOURCES worker.cc
-  PUBLIC weft::backend
-  PRIVATE weft::executor weft::server_common weft::wire fmt::fmt)
+  SOURCES dial.cc stall_watch.cc worker.cc
+  PUBLIC weft::backend weft::client
+  PRIVATE weft::executor weft::launcher weft::server_common weft::weights weft::wire fmt::fmt
+    spdlog::spdlog)

@@ -1,47 +1,62 @@
 #include "weft/server/worker/worker.h"
 
-#include <fmt/core.h>
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
+#include <grpcpp/channel.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <climits>
 #include <cstdlib>
+#include <fstream>
 #include <mutex>
 #include <thread>
 #include <utility>
 
 #include "weft/engine/executor/executor.h"
 #include "weft/engine/overlap/group.h"
+#include "weft/engine/weights/fingerprint.h"
 #include "weft/server/common/task_queue.h"
-#include "weft/server/common/version.h"
+#include "weft/server/launcher/supervisor.h"
 #include "weft/server/wire/convert.h"
+#include "weft/server/wire/protocol.h"
+#include "weft/server/worker/stall_watch.h"
 #include "weft/wire/worker.grpc.pb.h"
 
 namespace weft {
 namespace {
 
-std::shared_ptr<grpc::Channel> dial(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+wire::Hello describe_process() {
+  wire::Hello hello;
+  hello.set_pid(getpid());
+  hello.set_supervisor(getppid());
+  char host[HOST_NAME_MAX + 1] = {};
+  gethostname(host, HOST_NAME_MAX);
+  hello.set_host(host);
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> *hello.mutable_machine();
+  return hello;
 }
 
 // Four threads, so that none waits for another's work: the caller's reads commands and so always
 // sees the stream close, one enqueues work on the device, one waits for the results, and one
-// watches the peers.
+// watches the others and the links.
 class Worker {
  public:
-  explicit Worker(const WorkerOptions& options)
+  Worker(const WorkerOptions& options, const Door& door)
       : options_(options),
-        stub_(wire::Coordinator::NewStub(dial(options.address))),
-        stream_(stub_->Join(&context_)) {}
+        model_folder_(options.model_folder.empty() ? door.model_folder
+                                                   : options.model_folder.string()),
+        with_weights_(door.with_weights),
+        stub_(wire::Coordinator::NewStub(door.channel)) {
+    add_token(options.frontend, context_);
+    stream_ = stub_->Join(&context_);
+  }
 
   // Returns how the stream ended.
   grpc::Status run() {
+    watch_thread_.post([this] { watch(); });
     post(device_thread_, [this] { say_hello(); });
     for (wire::Command command; stream_->Read(&command);) {
+      if (command.step().has_sample()) stalls_.begin_step(on_cpu_);
       post(device_thread_, [this, command = std::exchange(command, {})] { obey(command); });
     }
     const std::lock_guard lock(write_mutex_);
@@ -52,36 +67,61 @@ class Worker {
  private:
   // After a failure the worker only waits to be dismissed, so that the front-end learns the cause
   // before it sees any exit.
+  void attempt(const std::function<void()>& task) {
+    try {
+      if (!failed_) task();
+    } catch (const std::exception& error) {
+      failed_ = true;
+      wire::Report report;
+      report.mutable_failure()->set_cause(error.what());
+      send(report);
+    }
+  }
+
   void post(TaskQueue& thread, std::function<void()> task) {
-    thread.post([this, task = std::move(task)] {
-      try {
-        if (!failed_) task();
-      } catch (const std::exception& error) {
-        failed_ = true;
-        wire::Report report;
-        report.mutable_failure()->set_cause(error.what());
-        send(report);
-      }
-    });
+    thread.post([this, task = std::move(task)] { attempt(task); });
   }
 
   void send(wire::Report& report) {
     report.set_epoch(epoch_);
-    if (options_.rank) report.set_rank(*options_.rank);
     const std::lock_guard lock(write_mutex_);
     if (!stream_closed_) stream_->Write(report);
   }
 
+  // A link's error shows in no call: the step just waits for ever.
+  [[noreturn]] void watch() {
+    for (;; std::this_thread::sleep_for(wire::kPulsePeriod)) {
+      attempt([this] {
+        if (const Communicator* group = watched_group_) group->throw_if_failed();
+        if (const PeerGroup* peers = watched_peers_) peers->throw_if_failed();
+      });
+      const std::chrono::duration<double> stalled = wire::kPulsePeriod * stalls_.look();
+      wire::Report report;
+      report.mutable_pulse()->set_stalled_seconds(stalled.count());
+      send(report);
+    }
+  }
+
   void say_hello() {
-    device_ = options_.open_device();
     wire::Report report;
-    wire::Hello& hello = *report.mutable_hello();
-    hello.set_version(kVersion);
-    hello.set_pid(getpid());
-    hello.set_device(options_.device);
-    hello.set_device_name(device_->info().name);
-    hello.set_device_uuid(device_->info().uuid);
-    hello.set_sm_count(device_->info().sm_count);
+    wire::Hello& hello = *report.mutable_hello() = describe_process();
+    try {
+      if (!model_folder_.empty()) {
+        hello.set_checkpoint(checkpoint_fingerprint(model_folder_, with_weights_));
+      }
+      RankDevice opened = options_.open_device();
+      device_ = std::move(opened.device);
+      on_cpu_ = device_->info().kind == DeviceKind::kCpu;
+      hello.set_device(opened.label);
+      hello.set_device_name(device_->info().name);
+      hello.set_device_uuid(device_->info().uuid);
+      hello.set_device_bytes(device_->memory().total_bytes);
+      hello.set_ranks_on_device(options_.ranks_on_device);
+      hello.set_sm_count(device_->info().sm_count);
+    } catch (const std::exception& error) {
+      failed_ = true;
+      hello.set_problem(error.what());
+    }
     send(report);
   }
 
@@ -93,7 +133,11 @@ class Worker {
     if (command.has_step() && executor_) return run_step(command.step());
     if (command.has_new_group()) {
       report.mutable_group_id()->set_id(device_->new_group_id());
-    } else if (command.has_load() && !executor_) {
+    } else if (command.has_join_group() && !group_) {
+      group_ = device_->join(from_wire(command.join_group()));
+      watched_group_ = group_.get();
+      report.mutable_verified();
+    } else if (command.has_load() && group_ && !executor_) {
       *report.mutable_loaded() = load(command.load());
     } else if (command.has_make_peers() && !executor_) {
       *report.mutable_peer_state() = make_probe(command.make_peers());
@@ -117,8 +161,9 @@ class Worker {
   }
 
   wire::Loaded load(const wire::Load& command) {
-    group_ = device_->join(from_wire(command.group()));
-    executor_.emplace(*device_, *group_, from_wire(command.executor()));
+    ExecutorOptions options = from_wire(command.executor());
+    options.model_folder = model_folder_;
+    executor_.emplace(*device_, *group_, options);
     wire::Loaded loaded;
     loaded.set_dtype(std::string(name_of(executor_->dtype())));
     const auto& [schemes, fallbacks] = executor_->quantized();
@@ -149,14 +194,7 @@ class Worker {
                       std::chrono::milliseconds(command.patience_ms()));
       if (!executor_) return;
       state.set_peer_tokens(executor_->peer_tokens());
-      watch(*peers());
-    });
-  }
-
-  // A step that has given up on a rank goes on to NCCL's collectives, which wait for it for ever.
-  void watch(const PeerGroup& group) {
-    post(watch_thread_, [&group] {
-      for (;; std::this_thread::sleep_for(std::chrono::seconds(1))) group.throw_if_failed();
+      watched_peers_ = peers();
     });
   }
 
@@ -178,11 +216,14 @@ class Worker {
     post(result_thread_, [this] {
       wire::Report report;
       *report.mutable_result() = to_wire(executor_->collect());
+      stalls_.end_step();
       send(report);
     });
   }
 
   const WorkerOptions& options_;
+  const std::string model_folder_;
+  const bool with_weights_;
   grpc::ClientContext context_;
   std::unique_ptr<wire::Coordinator::Stub> stub_;
   std::unique_ptr<grpc::ClientReaderWriter<wire::Report, wire::Command>> stream_;
@@ -190,6 +231,11 @@ class Worker {
   bool stream_closed_ = false;
   std::atomic<std::uint64_t> epoch_ = 0;
   std::atomic<bool> failed_ = false;
+
+  StallWatch stalls_;
+  std::atomic<bool> on_cpu_ = false;
+  std::atomic<const Communicator*> watched_group_ = nullptr;
+  std::atomic<const PeerGroup*> watched_peers_ = nullptr;
 
   std::unique_ptr<Device> device_;
   std::unique_ptr<PeerGroup> probe_;  // Stays, since other ranks have its memory mapped.
@@ -201,15 +247,26 @@ class Worker {
   TaskQueue device_thread_{"weft-device"};
 };
 
+[[noreturn]] void leave(const WorkerOptions& options, const std::string& cause, int status) {
+  // A front-end tells of its own children's troubles.
+  if (!options.frontend.address.empty()) {
+    spdlog::error("the worker cannot serve {}: {}", options.frontend.address, cause);
+  }
+  std::_Exit(status);
+}
+
 }  // namespace
 
 void run_worker(const WorkerOptions& options) {
-  Worker worker(options);
-  const grpc::Status status = worker.run();
-  if (status.error_code() == grpc::CANCELLED) std::_Exit(EXIT_SUCCESS);  // Dismissed.
-  fmt::print(stderr, "error: the worker has no front-end at {}: {}\n", options.address,
-             status.error_message());
-  std::_Exit(EXIT_FAILURE);
+  try {
+    Worker worker(options, knock(options.frontend));
+    const grpc::Status status = worker.run();
+    if (status.error_code() == grpc::CANCELLED) std::_Exit(EXIT_SUCCESS);  // Dismissed.
+    const bool is_refusal = status.error_code() == grpc::FAILED_PRECONDITION;
+    leave(options, status.error_message(), is_refusal ? kRefusedStatus : EXIT_FAILURE);
+  } catch (const TurnedAway& refusal) {
+    leave(options, refusal.what(), kRefusedStatus);
+  }
 }
 
 }  // namespace weft

@@ -1,25 +1,32 @@
-// One rank as a process: dials the front-end, loads what it is told to, and runs its steps.
+// One rank as a process: joins the front-end, loads what it is told to, and runs its steps.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "weft/engine/backend/device.h"
+#include "weft/server/worker/dial.h"
 
 namespace weft {
 
+struct RankDevice {
+  std::unique_ptr<Device> device;
+  std::string label;  // For people: "cpu", or "cuda:" and the GPU's index.
+};
+
 struct WorkerOptions {
-  std::string address;        // The front-end's, as gRPC writes it: unix:PATH.
-  std::optional<int> rank{};  // Empty takes any.
-  std::string device;         // For people: "cpu", or "cuda:" and the GPU's index.
+  DialOptions frontend{};
+  std::filesystem::path model_folder{};  // Empty is where the front-end has it.
+  int ranks_on_device = 1;
   // Runs on the thread that will use the device.
-  std::function<std::unique_ptr<Device>()> open_device;
+  std::function<RankDevice()> open_device{};
 };
 
 // Ends the process as soon as the stream to the front-end closes. It does not unwind, because the
-// rank may be stuck in a collective that a lost rank will never join.
+// rank may be stuck in a collective that a lost rank will never join. The status is kRefusedStatus
+// if the front-end turns it away.
 [[noreturn]] void run_worker(const WorkerOptions& options);
 
 }  // namespace weft

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import shutil
 import socket
 import subprocess
@@ -6,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("agreement", "harness", "quantizing")
+pytest.register_assert_rewrite("agreement", "faults", "harness", "quantizing")
 
 from checkpoints import Checkpoint, QuantizedCheckpoint  # noqa: E402
 from harness import Build, Server, flags  # noqa: E402
@@ -35,6 +36,7 @@ def pytest_addoption(parser):
         default="HuggingFaceTB/SmolLM2-135M-Instruct",
         help="a folder that holds %(default)s, instead of the Hugging Face cache",
     )
+    parser.addoption("--long", action="store_true", help="also run the tests that take minutes")
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +67,12 @@ def device(request):
 def _skip_without_gpu(request):
     if request.node.get_closest_marker("gpu") and not request.getfixturevalue("gpu_count"):
         pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True)
+def _skip_unless_long(request):
+    if request.node.get_closest_marker("long") and not request.config.getoption("long"):
+        pytest.skip("needs --long")
 
 
 @pytest.fixture(scope="session")
@@ -126,12 +134,19 @@ def llama(checkpoint_named):
     return checkpoint_named("llama")
 
 
+@pytest.fixture
+def serve_long(serve, llama):
+    """An answer without max_tokens outlasts any test."""
+    llama.edit_config(max_position_embeddings=16_384)
+    return functools.partial(serve, llama.folder, tp=2, dtype="float32", max_model_len=16_384)
+
+
 @contextlib.contextmanager
 def servers(build, tmp_path_factory):
     """Yields serve(model, **flags), and at the end stops its servers and prints their logs."""
     with contextlib.ExitStack() as stack:
 
-        def serve(model, *, wait=True, env=None, **options):
+        def serve(model, *, wait=True, env=None, build=build, **options):
             args = [model, *flags(**SERVE_DEFAULTS | options)]
             server = Server(build, args, tmp_path_factory.mktemp("server") / "log", env)
             stack.callback(lambda: print(server.log))

@@ -100,15 +100,20 @@ class Answer:
 class Build:
     """A CMake build folder."""
 
-    def __init__(self, folder: Path, cache_root: Path):
+    def __init__(self, folder: Path, cache_root: Path, prefix=()):
         self.programs = folder / "bin"
         self._cache_root = cache_root
+        self._prefix = list(prefix)
+
+    def under(self, *prefix):
+        """Runs `weft` through a command, such as unshare."""
+        return Build(self.programs.parent, self._cache_root, prefix)
 
     def spawn(self, *args, env=None, **popen):
         """Starts `weft` in a process group of its own, without the caller's WEFT_* settings."""
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("WEFT_")}
         inherited["WEFT_CACHE_ROOT"] = str(self._cache_root)
-        command = [self.programs / "weft", *map(str, args)]
+        command = [*self._prefix, self.programs / "weft", *map(str, args)]
         return subprocess.Popen(
             command, env=inherited | (env or {}), start_new_session=True, **popen
         )
@@ -210,6 +215,18 @@ class Server:
         (replica,) = self.status().replicas
         return replica
 
+    def worker_pids(self, replica=0):
+        return [rank.pid for rank in self.status().replicas[replica].ranks]
+
+    def wait_for_restarts(self, count):
+        """Until there have been so many in all, and every replica is up."""
+
+        def is_back():
+            replicas = self.status().replicas
+            return sum(one.restarts for one in replicas) >= count and all(r.ready for r in replicas)
+
+        wait_until(is_back, f"{count} restarts")
+
     def plans(self):
         """How many steps have run under each (schedule, chunks)."""
         counts = {}
@@ -220,7 +237,9 @@ class Server:
 
     def wait_until_idle(self):
         def idle():
-            now = self.replica()
-            return now.waiting_requests == now.running_requests == now.kv_blocks_in_use == 0
+            return all(
+                now.waiting_requests == now.running_requests == now.kv_blocks_in_use == 0
+                for now in self.status().replicas
+            )
 
         wait_until(idle, "no request and no KV block in use")

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import re
 import socket
 from dataclasses import dataclass
 from typing import Literal
@@ -119,6 +120,18 @@ def ask(server, path, body=None, *, method=None, headers=None):
         connection.request(method or ("GET" if body is None else "POST"), path, body, headers or {})
         response = connection.getresponse()
         return Reply(response.status, response.headers, response.read().decode())
+
+
+def page_of(server):
+    return ask(server, "/metrics").text
+
+
+def scrape(server):
+    """The metrics, by name and by the labels that follow the model's."""
+    series = re.findall(
+        r'(?m)^([\w:]+)\{model_name="(?:[^"\\]|\\.)*",?(.*)\} (\S+)$', page_of(server)
+    )
+    return {f"{name} {labels}".strip(): float(value) for name, labels, value in series}
 
 
 def tokenize(server, **fields):

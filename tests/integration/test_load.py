@@ -177,7 +177,7 @@ def test_a_timeout_is_a_status_or_once_a_stream_has_begun_an_event(serve_endless
 
 @pytest.mark.parametrize("ending", ["sigterm", "lost_rank"])
 def test_an_open_stream_is_told_why_the_server_ends(serve_endless, ending):
-    server = serve_endless()
+    server = serve_endless(shutdown_timeout=0, max_restarts=0)
     stream = endless_stream(server)
     if ending == "sigterm":
         server.process.terminate()

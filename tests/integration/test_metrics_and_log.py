@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness import TIMEOUT_S, request, wait_until
-from http_clients import Client, ask, connect
+from http_clients import Client, ask, connect, page_of, scrape
 
 GATEWAY_NAMES = [
     "vllm:kv_cache_usage_perc",
@@ -26,18 +26,6 @@ def server(serve_for_module, checkpoint_named):
     return serve_for_module(
         llama.folder, tp=2, max_model_len=16_384, max_num_seqs=1, served_model_name=name
     )
-
-
-def scrape(server):
-    """By name and by the labels that follow the model's."""
-    series = re.findall(
-        r'(?m)^([\w:]+)\{model_name="(?:[^"\\]|\\.)*",?(.*)\} (\S+)$', page_of(server)
-    )
-    return {f"{name} {labels}".strip(): float(value) for name, labels, value in series}
-
-
-def page_of(server):
-    return ask(server, "/metrics").text
 
 
 def lines_of(server, request_id):

@@ -54,22 +54,23 @@ bool eventually(Condition condition) {
 }
 
 // Two ranks that answer each step at once.
-class FakeReplica final : public Ranks {
+class FakeRanks : public Ranks {
  public:
-  explicit FakeReplica(ServedModel model = fake_served_model(), const FrontendOptions& options = {})
-      : frontend(std::move(model), replica, options) {}
+  explicit FakeRanks(const SchedulerOptions& limits = kFakeLimits)
+      : model_(limits.kv_blocks, limits.kv_block_tokens), replica(*this, limits) {}
 
-  std::vector<RankInfo> describe() const override { return {{"cpu"}, {"cpu"}}; }
+  std::vector<RankInfo> describe() const final { return {{"cpu"}, {"cpu"}}; }
 
-  void send(const Forward& forward, const Sample& /*sample*/) override {
+  void send(const Forward& forward, const Sample& /*sample*/) final {
     StepResult result = model_.run(forward);
+    if (on_step) on_step(forward);
     replica.receive(0, result);
     if (second_rank == Rank::kWrong) ++result.tokens.at(0).chosen.token;
     if (second_rank != Rank::kSilent) replica.receive(1, result);
     ++steps;
   }
 
-  void fail(const std::string& cause) override { failure.set_value(cause); }
+  void fail(const std::string& cause) final { failure.set_value(cause); }
 
   bool is_idle() const {
     const SchedulerStats load = replica.status().load;
@@ -80,12 +81,30 @@ class FakeReplica final : public Ranks {
   std::atomic<Rank> second_rank = Rank::kSound;
   std::atomic<int> steps = 0;
   std::promise<std::string> failure;
+  std::function<void(const Forward&)> on_step;
 
  private:
-  FakeModel model_{kFakeLimits.kv_blocks, kFakeLimits.kv_block_tokens};
+  FakeModel model_;
 
  public:
-  Replica replica{*this, kFakeLimits};
+  Replica replica;
+};
+
+class FakeReplica final : public FakeRanks {
+ public:
+  explicit FakeReplica(ServedModel model = fake_served_model(), const FrontendOptions& options = {})
+      : frontend(std::move(model), router, options) {
+    router.seat(0, replica);
+  }
+  ~FakeReplica() override { give_up("the test is over"); }
+
+  // As a server does whose restarts have run out.
+  void give_up(const std::string& cause) {
+    router.vacate(0, /*by_loss=*/true);
+    router.close(cause);
+  }
+
+  Router router{1};
   Frontend frontend;
 };
 

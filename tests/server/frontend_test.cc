@@ -186,7 +186,7 @@ TEST(Frontend, ClosingFailsOpenAndLaterRequestsWithTheCause) {
   fake.second_rank = FakeReplica::Rank::kSilent;
   Asked open = ask(fake, {.prompts = {"ABC"}});
   ASSERT_TRUE(eventually([&] { return fake.steps == kMaxStepsInFlight; }));
-  fake.replica.close("rank 1 was lost");
+  fake.give_up("rank 1 was lost");
   for (const Reply& outcome : {open.get(), ask(fake, {.prompts = {"A"}}).get()}) {
     EXPECT_EQ(outcome.error.value().kind, RequestError::Kind::kUnavailable);
     EXPECT_EQ(outcome.error->message, "rank 1 was lost");
@@ -198,10 +198,23 @@ TEST(Frontend, ClosingFailsOpenAndLaterRequestsWithTheCause) {
 TEST(Frontend, RanksThatDisagreeFailTheGroup) {
   FakeReplica fake;
   fake.second_rank = FakeReplica::Rank::kWrong;
-  const Reply outcome = ask(fake, {.prompts = {"ABC"}}).get();
-  EXPECT_EQ(fake.frontend.status().generation_tokens, 0);
-  EXPECT_EQ(outcome.error.value().kind, RequestError::Kind::kUnavailable);
+  const Asked open = ask(fake, {.prompts = {"ABC"}});
   EXPECT_THAT(fake.failure.get_future().get(), HasSubstr("rank 1 and rank 0"));
+  fake.give_up("");
+  EXPECT_EQ(fake.frontend.status().generation_tokens, 0);
+}
+
+TEST(Frontend, DrainingRefusesNewRequestsAndWaitsUntilOldAnswersAreTaken) {
+  FakeReplica fake;
+  std::optional<Asked> old(ask(fake, {.prompts = {"ABC"}, .max_tokens = 40}));
+  fake.router.drain();
+  EXPECT_FALSE(fake.frontend.ready());
+  EXPECT_EQ(ask(fake, {.prompts = {"A"}}).get().error.value().kind,
+            RequestError::Kind::kUnavailable);
+  EXPECT_EQ(old->get().usage.completion_tokens, 40);
+  EXPECT_FALSE(fake.frontend.is_idle());
+  old.reset();
+  EXPECT_TRUE(eventually([&] { return fake.frontend.is_idle(); }));
 }
 
 TEST(JobSettings, TakesWhatIsUnsetFromTheModel) {

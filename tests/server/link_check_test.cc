@@ -1,14 +1,7 @@
 // What the front-end does about links that are missing or broken, with workers that only talk.
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
-
-#include <thread>
-
-#include "weft/server/common/version.h"
-#include "weft/server/launcher/private_socket.h"
 #include "weft/server/rpc/worker_group.h"
 #include "weft/tests/support/errors.h"
-#include "weft/wire/worker.grpc.pb.h"
+#include "weft/wire/worker.pb.h"
 
 namespace weft::test {
 namespace {
@@ -22,15 +15,19 @@ constexpr int kRanks = 3;
 struct Fault {
   Stage problem_at = Stage::BODY_NOT_SET;
   Stage hang_at = Stage::BODY_NOT_SET;
+  bool is_stale = false;
 };
 
 void answer(const wire::Command& command, int rank, const Fault& fault, wire::Report& report) {
   if (command.has_new_group()) report.mutable_group_id();
   if (command.has_verify_group()) report.mutable_verified();
+  if (command.has_join_group()) {
+    // Only links that are there and do not work would make NCCL hang.
+    EXPECT_EQ(command.join_group().avoid_peer_access(), fault.problem_at == Stage::kVerifyPeers);
+    report.mutable_verified();
+  }
   wire::PeerState* state = nullptr;
   if (command.has_load()) {
-    // Only links that are there and do not work would make NCCL hang.
-    EXPECT_EQ(command.load().group().avoid_peer_access(), fault.problem_at == Stage::kVerifyPeers);
     report.mutable_loaded()->set_peer_handle("handle " + std::to_string(rank));
   } else if (command.has_make_peers()) {
     EXPECT_EQ(command.make_peers().rank(), rank);
@@ -47,34 +44,35 @@ void answer(const wire::Command& command, int rank, const Fault& fault, wire::Re
   if (rank == 1 && fault.problem_at == command.body_case()) state->set_problem("no way through");
 }
 
-void act_as_worker(const std::string& address, int rank, const Fault& fault) {
-  const auto stub =
-      wire::Coordinator::NewStub(grpc::CreateChannel(address, grpc::InsecureChannelCredentials()));
-  grpc::ClientContext context;
-  const auto stream = stub->Join(&context);
-  wire::Report hello;
-  hello.set_rank(rank);
-  hello.mutable_hello()->set_version(kVersion);
-  hello.mutable_hello()->set_sm_count(rank == 1 ? 114 : 132);
-  stream->Write(hello);
-  for (wire::Command command; stream->Read(&command);) {
-    if (rank == 1 && fault.hang_at == command.body_case()) continue;
+class Talker final : public WorkerLink {
+ public:
+  Talker(int rank, const Fault& fault)
+      : rank_(rank), fault_(fault), info_{.sm_count = rank == 1 ? 114 : 132} {}
+
+  const WorkerInfo& info() const override { return info_; }
+  bool is_open() const override { return true; }
+  void listen(Listener listener) override { listener_ = std::move(listener); }
+  void dismiss() override {}
+
+  void send(const wire::Command& command) override {
+    if (rank_ == 1 && fault_.hang_at == command.body_case()) return;
     wire::Report report;
-    report.set_epoch(command.epoch());
-    answer(command, rank, fault, report);
-    stream->Write(report);
+    report.set_epoch(command.epoch() - (rank_ == 1 && fault_.is_stale ? 1 : 0));
+    answer(command, rank_, fault_, report);
+    listener_.on_report(report);
   }
-}
+
+ private:
+  int rank_;
+  Fault fault_;
+  WorkerInfo info_;
+  Listener listener_;
+};
 
 Hardware bring_up(const Fault& fault, std::optional<Reduce> reduce = {}) {
-  const PrivateSocket socket;
-  std::vector<std::jthread> workers(kRanks);
-  const bool hangs = fault.hang_at != Stage::BODY_NOT_SET;
-  WorkerGroup group(socket.address(), kRanks, 1, {.communicator = hangs ? 2s : 60s});
-  for (int rank = 0; rank < kRanks; ++rank) {
-    workers[rank] = std::jthread(act_as_worker, socket.address(), rank, fault);
-  }
-  group.gather();
+  WorkerLinks workers(kRanks);
+  for (int rank = 0; rank < kRanks; ++rank) workers[rank] = std::make_shared<Talker>(rank, fault);
+  WorkerGroup group(workers, {.joining = 100ms, .communicator = 200ms});
   return group.load({.overlap = {.reduce = reduce}}, {}).hardware;
 }
 
@@ -95,9 +93,16 @@ TEST(LinkCheck, WithoutPeerAccessAutoFallsBackAndANamedSeamIsRefused) {
 TEST(LinkCheck, AFirstAllReduceThatNeverEndsIsAnErrorWithARemedy) {
   for (const Stage stage : {Stage::kVerifyPeers, Stage::kVerifyGroup}) {
     EXPECT_THAT(error_of([&] { bring_up({.hang_at = stage}); }),
-                testing::AllOf(HasSubstr("rank 1 did not finish its first all-reduce within 2 s"),
+                testing::AllOf(HasSubstr("rank 1 did not finish its first all-reduce within 0.2 s"),
                                HasSubstr("NCCL_P2P_DISABLE=1")));
   }
+  EXPECT_THAT(error_of([&] { bring_up({.hang_at = Stage::kJoinGroup}); }),
+              HasSubstr("rank 1 did not finish joining the others within 0.1 s"));
+}
+
+TEST(LinkCheck, AReportFromAnEarlierEpochEndsTheGroup) {
+  EXPECT_THAT(error_of([&] { bring_up({.is_stale = true}); }),
+              HasSubstr("rank 1 failed: its epoch is"));
 }
 
 }  // namespace

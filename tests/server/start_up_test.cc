@@ -1,6 +1,6 @@
 // From the command line to the ranks' programs and the model's length.
 #include "weft/server/commands/command_line.h"
-#include "weft/server/commands/model_length.h"
+#include "weft/server/fleet/model_length.h"
 #include "weft/tests/support/errors.h"
 #include "weft/tests/support/temp_folder.h"
 
@@ -150,36 +150,50 @@ TEST(Placement, TooFewGpusIsAnErrorWithAWayOut) {
   EXPECT_THAT(error_of([] { place_ranks({.gpus = {0}}, {}); }), HasSubstr("--device cpu"));
 }
 
-TEST(Placement, RanksPassForSeparateHostsOnlyWhenTheyShareACard) {
-  EXPECT_THAT(worker_program({.ranks = 2, .gpus = {0, 1}}, 1, "").environment,
-              ElementsAre("NCCL_SOCKET_IFNAME=lo"));
-  EXPECT_THAT(worker_program({.ranks = 2, .gpus = {0, 0}}, 1, "").environment,
-              ElementsAre("NCCL_SOCKET_IFNAME=lo", "NCCL_HOSTID=weft-rank-1"));
-}
-
-TEST(Placement, ManySlotsAreTheDefaultOnlyWhereTheWeightsLeaveMuchRoom) {
-  constexpr std::size_t kCard = 85'000'000'000;
-  const Machine machine{.gpus = 2, .gpu_bytes = {kCard, kCard}};
-  const auto slots = [&](const std::vector<int>& gpus, double weight_bytes) {
-    const int ranks = std::max<int>(std::ssize(gpus), 1);
-    return default_slots({.ranks = ranks, .gpus = gpus}, machine, weight_bytes);
+TEST(Placement, ReplicasShareOutTheGpus) {
+  const auto ranks = [](std::vector<const char*> flags) {
+    flags.insert(flags.begin(), {"serve", "m"});
+    return place_ranks(parse<ServeOptions>(flags).placement, {.gpus = 6}).ranks;
   };
-  EXPECT_EQ(slots({0}, 16e9), 1024);
-  EXPECT_EQ(slots({0}, 70e9), 256);
-  EXPECT_EQ(slots({0, 1}, 70e9), 1024);
-  EXPECT_EQ(slots({0, 0}, 16e9), 256);
-  EXPECT_EQ(slots({}, 1e9), 256);
+  EXPECT_EQ(ranks({"-dp", "3"}), 3);
+  EXPECT_EQ(ranks({"--dp", "3", "--tp", "2"}), 6);
+  EXPECT_EQ(ranks({"--dp", "2", "--gpus", "0,1,4,5"}), 4);
+  EXPECT_THAT(error_of([&] { ranks({"--dp", "2", "--gpus", "0,1,2"}); }), HasSubstr("4 ranks"));
+  EXPECT_THAT(error_of([&] { ranks({"--dp", "4", "--tp", "2"}); }),
+              HasSubstr("lower --tp or --dp"));
 }
 
-TEST(Placement, TheHighestCapabilityReachesTheCudaWorker) {
-  const auto options = parse<ServeOptions>({"serve", "m", "--max-compute-capability", "8.9"});
-  const Placement placement = place_ranks(options.placement, {.gpus = 1});
-  const Program worker = worker_program(placement, 0, "unix:s");
-  std::vector<const char*> words(worker.arguments.size());
-  std::ranges::transform(worker.arguments, words.begin(), &std::string::c_str);
-  EXPECT_EQ(parse<WorkerCommand>(words).placement.max_capability, 89);
-  EXPECT_THAT(cuda_worker_program(placement, 3, "unix:s").arguments,
-              ElementsAre("join", "unix:s", "0", "89", "3"));
+TEST(Placement, RanksPassForSeparateHostsOnlyWhenTheyShareACard) {
+  EXPECT_THAT(rank_program({.ranks = 2, .gpus = {0, 1}}, 1).environment, IsEmpty());
+  EXPECT_THAT(rank_program({.ranks = 2, .gpus = {0, 0}}, 1).environment,
+              ElementsAre("NCCL_HOSTID=weft-rank-1"));
+}
+
+TEST(ReplicaPlan, ManySlotsAreTheDefaultOnlyWhereTheWeightsLeaveMuchRoom) {
+  const auto slots = [](int ranks, int ranks_on_device, double parameters, int sm_count = 132) {
+    const WorkerInfo rank{
+        .device_bytes = 85'000'000'000, .ranks_on_device = ranks_on_device, .sm_count = sm_count};
+    const ReplicaPlan plan{.model = {.family = "", .parameters = parameters}};
+    return plan.executor_for(std::vector(ranks, rank)).max_num_seqs;
+  };
+  EXPECT_EQ(slots(1, 1, 8e9), 1024);
+  EXPECT_EQ(slots(1, 1, 35e9), 256);
+  EXPECT_EQ(slots(2, 1, 35e9), 1024);
+  EXPECT_EQ(slots(2, 2, 8e9), 256);
+  EXPECT_EQ(slots(1, 1, 1e9, /*sm_count=*/0), 256);
+}
+
+TEST(Placement, AGpuAndItsHighestCapabilityReachTheRank) {
+  const auto options =
+      parse<ServeOptions>({"serve", "m", "--max-compute-capability", "8.9", "--gpus", "0,1,1"});
+  const Program program = rank_program(place_ranks(options.placement, {.gpus = 2}), 2, "c0de");
+  std::vector<const char*> words(program.arguments.size());
+  std::ranges::transform(program.arguments, words.begin(), &std::string::c_str);
+  const auto rank = parse<RankCommand>(words);
+  EXPECT_EQ(rank.placement.max_capability, 89);
+  EXPECT_THAT(rank.placement.gpus, ElementsAre(1));
+  EXPECT_EQ(rank.ranks_on_device, 2);
+  EXPECT_EQ(rank.uuid, "c0de");
   EXPECT_THAT(error_of([] { parse<ServeOptions>({"serve", "m", "--max-compute-capability=7.5"}); }),
               HasSubstr("8.0,8.9"));
 }

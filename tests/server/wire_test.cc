@@ -19,7 +19,8 @@ auto members(const ExecutorOptions& options) {
   const auto& [folder, format, dtype, quantization, kv, length, seqs, tokens, logprobs, graphs,
                overlap] = options;
   const auto& [schedule, reduce, chunks, ratio, min_tokens, streams, sms] = overlap;
-  return std::tuple(folder, format, dtype, quantization, kv, length, seqs, tokens, logprobs, graphs,
+  // The folder does not travel: each worker has its own.
+  return std::tuple(format, dtype, quantization, kv, length, seqs, tokens, logprobs, graphs,
                     schedule, reduce, chunks, ratio, min_tokens, streams, sms);
 }
 

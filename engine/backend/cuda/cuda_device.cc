@@ -28,20 +28,26 @@ DeviceLimits open_gpu(int index, int max_capability) {
   return device_limits(max_capability);
 }
 
+std::string uuid_of(const cudaDeviceProp& gpu) {
+  std::string uuid;
+  for (const char byte : gpu.uuid.bytes) {
+    uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  }
+  return uuid;
+}
+
 // The name tells if the card runs another's kernels, and so do the status and the tuning's key.
 DeviceInfo describe_gpu(int index, const DeviceLimits& limits) {
   cudaDeviceProp gpu{};
   ensure(cudaGetDeviceProperties(&gpu, index), "reading the GPU's properties");
   DeviceInfo info{.kind = DeviceKind::kCuda,
                   .name = gpu.name,
+                  .uuid = uuid_of(gpu),
                   .sm_count = limits.sm_count,
                   .multiplies_fp8 = limits.has_fp8()};
   if (const int own = 10 * gpu.major + gpu.minor; own >= kAda && own != limits.capability) {
     info.name +=
         fmt::format(" as compute capability {}.{}", limits.capability / 10, limits.capability % 10);
-  }
-  for (const char byte : gpu.uuid.bytes) {
-    info.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   }
   return info;
 }
@@ -119,14 +125,42 @@ class CudaDevice final : public Device {
 }  // namespace
 }  // namespace weft::cuda
 
+std::string weft::describe_cuda() {
+  const auto dotted = [](int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); };
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) {
+    throw std::runtime_error(
+        "there is no NVIDIA driver\n  install one, and start a container with --gpus all");
+  }
+  if (driver / 1000 < CUDART_VERSION / 1000) {
+    throw std::runtime_error(
+        fmt::format("the driver is for CUDA {}, and this build needs {}\n  install a newer driver",
+                    dotted(driver), dotted(CUDART_VERSION)));
+  }
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    throw std::runtime_error(fmt::format(
+        "{}\n  look at nvidia-smi and CUDA_VISIBLE_DEVICES; after a new driver, reboot; with "
+        "NVSwitch, start the fabric manager",
+        cudaGetErrorString(status)));
+  }
+  return fmt::format("for CUDA {}, with runtime {} and NCCL {}", dotted(driver),
+                     dotted(CUDART_VERSION), cuda::nccl_version());
+}
+
 int weft::cuda_device_count() {
   int count = 0;
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-std::size_t weft::cuda_device_bytes(int index) {
-  cudaDeviceProp gpu{};
-  return cudaGetDeviceProperties(&gpu, index) == cudaSuccess ? gpu.totalGlobalMem : 0;
+int weft::cuda_device_index(const std::string& uuid) {
+  for (int index = 0; index < cuda_device_count(); ++index) {
+    cudaDeviceProp gpu{};
+    if (cudaGetDeviceProperties(&gpu, index) != cudaSuccess) continue;
+    if (cuda::uuid_of(gpu) == uuid) return index;
+  }
+  throw std::runtime_error(fmt::format("the driver no longer lists the GPU {}", uuid));
 }
 
 std::unique_ptr<weft::Device> weft::make_cuda_device(int index, std::optional<int> max_capability) {

@@ -8,10 +8,14 @@
 
 namespace weft {
 
+// For people: the versions of the driver, the runtime and NCCL. Throws if the driver cannot be
+// used.
+std::string describe_cuda();
 // 0 where there is no driver or no GPU.
 int cuda_device_count();
-// Its memory, or 0 if that cannot be read. This does not open the GPU.
-std::size_t cuda_device_bytes(int index);
+// The index that the GPU with this DeviceInfo::uuid has now; it changes when another GPU drops out.
+// Throws if there is none.
+int cuda_device_index(const std::string& uuid);
 
 // Makes GPU `index` current for the calling thread, which is the one to enqueue work from. Throws,
 // naming the cause, if the GPU is missing or is not one that the kernels were built for.

@@ -54,6 +54,14 @@ class NcclGroup final : public Communicator {
     limited_.reset(comm);
   }
 
+  void throw_if_failed() const override {
+    for (ncclComm_t comm : {unlimited_.get(), limited_.get()}) {
+      ncclResult_t status = ncclSuccess;
+      if (comm != nullptr) ensure_nccl(ncclCommGetAsyncError(comm, &status), "reading its state");
+      if (status != ncclInProgress) ensure_nccl(status, "on a link");
+    }
+  }
+
  private:
   void enqueue_all_reduce(const Matrix& rows, Stream& stream) override {
     ensure_nccl(ncclAllReduce(rows.data, rows.data, rows.bytes() / size_of(rows.dtype),
@@ -108,6 +116,12 @@ class NcclGroup final : public Communicator {
 };
 
 }  // namespace
+
+std::string nccl_version() {
+  int version = 0;
+  ensure_nccl(ncclGetVersion(&version), "telling its version");
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
 
 std::string new_nccl_id() {
   ncclUniqueId id{};

@@ -12,6 +12,7 @@ namespace weft::cuda {
 // On Hopper, blocks of two: a lone block would strand the other SM of a GEMM cluster.
 inline constexpr int kCollectiveClusterSize = 2;
 
+std::string nccl_version();
 std::string new_nccl_id();
 
 // On the current GPU. The streams must be CudaStreams, and graphs that hold a collective must be

@@ -1,4 +1,4 @@
-// Arrivals, forks, cancels and preemptions at random, in pools that are far too small.
+// Arrivals, forks, cancels, withdrawals and preemptions at random, in pools that are far too small.
 #include <random>
 
 #include "weft/tests/engine/scheduler/rig.h"
@@ -21,6 +21,8 @@ class Traffic {
         rig_.scheduler.add(jobs_.back());
       } else if (dice < 9 && !jobs_.empty()) {
         cancel(jobs_[between(between(0, jobs_.size() - 1), jobs_.size() - 1)]);
+      } else if (dice < 11 && !jobs_.empty()) {
+        withdraw_and_add(jobs_[between(between(0, jobs_.size() - 1), jobs_.size() - 1)]);
       } else if (dice < 58) {
         rig_.launch();
       } else {
@@ -89,6 +91,20 @@ class Traffic {
     }
   }
 
+  void withdraw_and_add(const Job& job) {
+    bool is_open = false;
+    for (int choice = 0; choice < job.choices; ++choice) {
+      is_open |=
+          !rig_.answer(job.id, choice).finish && !tokens_when_cancelled_.contains({job.id, choice});
+    }
+    if (!is_open) return;
+    Job withdrawn = rig_.scheduler.withdraw(job.id);
+    while (rig_.land()) {
+    }
+    rig_.scheduler.add(std::move(withdrawn));
+    resumed_.insert(job.id);
+  }
+
   void expect_answer(const Job& job, int choice) {
     SCOPED_TRACE(testing::Message() << "job " << job.id << ", choice " << choice);
     const Rig::Answer& answer = rig_.answer(job.id, choice);
@@ -103,7 +119,7 @@ class Traffic {
     }
     EXPECT_EQ(answer.tokens, expected);
     if (answer.finish || !answer.tokens.empty()) rig_.expect_prompt_logprobs(job, choice);
-    if (answer.cached_prompt_tokens > 0) {
+    if (answer.cached_prompt_tokens > 0 && !resumed_.contains(job.id)) {
       EXPECT_LE(answer.cached_prompt_tokens, longest_prefix_seen_before(job));
     }
   }
@@ -123,6 +139,7 @@ class Traffic {
   SchedulerOptions options_;
   Rig rig_;
   std::vector<Job> jobs_;
+  std::set<JobId> resumed_;
   std::map<std::pair<JobId, int>, std::size_t> tokens_when_cancelled_;
 };
 

@@ -46,7 +46,7 @@ TEST(HttpServer, ALostReplicaEndsStreamsWithAnErrorEventAndFailsHealth) {
   server.open(fake.frontend);
   RawClient client(server.address());
   EXPECT_EQ(client.send(long_stream).read_head().status, 200);
-  fake.replica.close("rank 1 is lost");
+  fake.give_up("rank 1 is lost");
   EXPECT_THAT(client.read_chunk(),
               testing::AllOf(testing::StartsWith(R"(data: {"error":{"message":)"),
                              HasSubstr("rank 1 is lost"), EndsWith("}}\n\ndata: [DONE]\n\n")));

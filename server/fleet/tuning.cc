@@ -1,4 +1,4 @@
-#include "weft/server/commands/tuning.h"
+#include "weft/server/fleet/tuning.h"
 
 #include <spdlog/spdlog.h>
 #include <unistd.h>
@@ -95,8 +95,8 @@ std::optional<Tuning> read_cache(const fs::path& file, const std::string& key,
 
 void write_cache(const fs::path& file, const std::string& key, const Tuning& tuning) {
   const Tactics& tactics = tuning.tactics;
-  // Renamed into place, since several servers may start at once.
-  const fs::path draft = fmt::format("{}.{}", file.string(), getpid());
+  // Renamed into place, since several servers and replicas may start at once.
+  const fs::path draft = fmt::format("{}.{}", file.string(), gettid());
   std::error_code error;
   fs::create_directories(file.parent_path(), error);
   std::ofstream out(draft);

@@ -1,4 +1,4 @@
-#include "weft/server/commands/model_length.h"
+#include "weft/server/fleet/model_length.h"
 
 #include <fmt/core.h>
 

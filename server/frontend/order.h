@@ -1,0 +1,49 @@
+// The jobs of one request on their way to a replica, or from a lost one to the next.
+#pragma once
+
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "weft/engine/scheduler/job.h"
+
+namespace weft {
+
+// One thread at a time calls on_output().
+class JobListener {
+ public:
+  virtual ~JobListener() = default;
+  // Returns whether the choice should go on. Tokens already on their way may follow a `false`.
+  virtual bool on_output(JobOutput output) = 0;
+  // Any thread may call these two, and they stop the order. A retry may help after an abort, and
+  // will not after a fault.
+  virtual void on_abort(const std::string& cause) = 0;
+  virtual void on_fault(const std::string& cause) = 0;
+};
+
+// They all go to one replica, since they have one listener.
+struct Order {
+  struct Entry {
+    Job job{};
+    // The groups that were lost in a row while it ran, without its getting on in between.
+    int losses = 0;
+  };
+
+  std::vector<Entry> entries{};
+  std::shared_ptr<JobListener> listener{};
+  std::stop_token cancelled{};
+
+  int open_choices() const {
+    int choices = 0;
+    for (const Entry& entry : entries) choices += entry.job.open_choices();
+    return choices;
+  }
+  int least_model_len() const {
+    int length = 0;
+    for (const Entry& entry : entries) length = std::max(length, entry.job.least_model_len());
+    return length;
+  }
+};
+
+}  // namespace weft
