@@ -197,6 +197,12 @@ TEST_F(ClientTest, NamesTheAddressThatItCannotReach) {
   EXPECT_THAT(error_of(call), HasSubstr("cannot reach a server at " + address + "-none"));
 }
 
+TEST_F(ClientTest, UnusableTlsSettingsAreErrors) {
+  EXPECT_THROW(Client(address, "", ClientTls{.key = "alone"}), std::invalid_argument);
+  EXPECT_THROW(Client(address, "", ClientTls{.certificate = "alone"}), std::invalid_argument);
+  EXPECT_THROW(Client(address, "", ClientTls{.ca_certs = "not PEM"}).status(), RpcError);
+}
+
 TEST_F(ClientTest, RefusesTextThatIsNotUtf8) {
   EXPECT_THROW(client.tokenize("\xFF"), std::invalid_argument);
   EXPECT_THAT(error_of([&] { run_generate(client, {.prompt = "caf\xE9"}, out); }),
