@@ -114,7 +114,8 @@ std::vector<std::string> typed_words(CLI::App& app, std::span<const char* const>
     words[i].replace(0, equals, name);
     if (!takes_value(*option) || words[i].size() > name.size() + 1) continue;
     // Values stay as typed. An unset variable must not make a secret into one, to be quoted later.
-    if (++i < words.size() && is_secret_flag(app, words[i])) {
+    ++i;
+    if (i < words.size() && is_secret_flag(app, words[i])) {
       throw std::invalid_argument(name + " needs a value");
     }
   }
