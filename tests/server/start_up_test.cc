@@ -108,7 +108,7 @@ TEST(ConfigFile, ReadsYamlAndTomlLines) {
       "served-model-name = \"x # y\"\ngpus: [2, 0]\nenforce-eager: true\n");
   EXPECT_EQ(options.model.name, "a#b");
   EXPECT_EQ(options.api.host, "::1");
-  EXPECT_EQ(options.executor.max_num_seqs, 3);
+  EXPECT_EQ(options.max_num_seqs, 3);
   EXPECT_THAT(options.served_model_names, ElementsAre("x # y"));
   EXPECT_THAT(options.placement.gpus, ElementsAre(2, 0));
   EXPECT_EQ(options.executor.graphs, false);
