@@ -25,3 +25,6 @@ if(WEFT_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()
+
+include(cmake/Install.cmake)
+include(cmake/Package.cmake)

@@ -26,11 +26,8 @@ endif()
 
 if(WEFT_CUDA)
   find_package(CUDAToolkit 13 REQUIRED)
-  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
-  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS "${CUDAToolkit_LIBRARY_DIR}" REQUIRED)
-  add_library(NCCL::nccl UNKNOWN IMPORTED)
-  set_target_properties(NCCL::nccl PROPERTIES
-    IMPORTED_LOCATION "${NCCL_LIBRARY}" INTERFACE_INCLUDE_DIRECTORIES "${NCCL_INCLUDE_DIR}")
+  list(APPEND CMAKE_MODULE_PATH "${CMAKE_CURRENT_LIST_DIR}")
+  find_package(NCCL REQUIRED)
 
   find_path(CUTLASS_INCLUDE_DIR cutlass/cutlass.h
     HINTS "${PROJECT_SOURCE_DIR}/.deps/cutlass/include" REQUIRED)

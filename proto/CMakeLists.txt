@@ -10,7 +10,7 @@ function(weft_proto_library name proto)
     DEPENDS "${proto}"
     VERBATIM)
   add_library(weft_${name} STATIC "${stem}.pb.cc" "${stem}.grpc.pb.cc")
-  target_include_directories(weft_${name} SYSTEM PUBLIC "${out}")
+  target_include_directories(weft_${name} SYSTEM PUBLIC "$<BUILD_INTERFACE:${out}>")
   target_link_libraries(weft_${name} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
   add_library(weft::${name} ALIAS weft_${name})
 endfunction()

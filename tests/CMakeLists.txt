@@ -47,4 +47,9 @@ add_subdirectory(engine)
 if(WEFT_SERVER)
   add_subdirectory(client)
   add_subdirectory(server)
+
+  # For clang-tidy alone: install/ is a project of its own, built against an installed Weft.
+  add_library(install_programs OBJECT EXCLUDE_FROM_ALL install/client/ask.cc
+    install/cuda/list_gpus.cc install/kernels/activate.cc install/overlap/all_reduce.cc)
+  target_link_libraries(install_programs PRIVATE weft::backend_cpu weft::client weft::overlap)
 endif()

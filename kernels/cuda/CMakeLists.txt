@@ -20,7 +20,7 @@ weft_library(kernels_cuda
     tensor_map.cc
     transpose.cu
   PUBLIC weft::kernels_core CUDA::cudart_static CUDA::cublasLt
-  PRIVATE CUTLASS::headers fmt::fmt)
+  PRIVATE $<BUILD_INTERFACE:CUTLASS::headers> fmt::fmt)
 target_compile_options(weft_kernels_cuda PRIVATE
   $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 target_compile_definitions(weft_kernels_cuda PRIVATE

@@ -73,17 +73,49 @@ need_build_tools() {
 
 need_test_libraries() { need_packages libbenchmark-dev libgmock-dev libgtest-dev openssl; }
 
-# Unpacked, not installed: Debian 12 has it in one package with the server, which would be started.
+need_packaging_tools() { need_packages dpkg-dev file; }
+
+# Takes one program from a package without installing it, which would start a server.
+# Usage: PACKAGE PATH.
+unpack_program() {
+  say "Fetching ${2##*/}"
+  local folder
+  folder=$(mktemp --directory)
+  (cd "$folder" && apt-get download -qq "$1" && dpkg-deb --extract ./*.deb .)
+  install -D "$folder/$2" "$deps/bin/${2##*/}"
+  rm -r "$folder"
+}
+
+apt_has() { [[ $(apt-cache show "$1" 2>/dev/null) ]]; }
+
 need_promtool() {
   [[ -x $deps/bin/promtool ]] && return
-  say "Fetching promtool"
-  local folder package=prometheus
   as_root apt-get update -qq
-  if [[ $(apt-cache show promtool 2>/dev/null) ]]; then package=promtool; fi
-  folder=$(mktemp --directory)
-  (cd "$folder" && apt-get download -qq "$package" && dpkg-deb --extract ./*.deb .)
-  install -D "$folder/usr/bin/promtool" "$deps/bin/promtool"
-  rm -r "$folder"
+  local package=prometheus
+  if apt_has promtool; then package=promtool; fi
+  unpack_program "$package" usr/bin/promtool
+}
+
+need_nginx() {
+  [[ -x $deps/bin/nginx ]] && return
+  as_root apt-get update -qq
+  unpack_program nginx usr/sbin/nginx
+}
+
+# Reading compose files takes no Docker engine. Debian 12's own Compose, 1.29, is too old for them.
+need_compose() {
+  [[ -x $deps/bin/docker-compose ]] && return
+  as_root apt-get update -qq
+  if apt_has docker-compose-v2; then
+    unpack_program docker-compose-v2 usr/libexec/docker/cli-plugins/docker-compose
+  elif command -v micromamba >/dev/null; then
+    say "Fetching docker-compose"
+    micromamba create --quiet --yes --prefix "$deps/compose" --channel conda-forge docker-compose=5
+    install -D "$deps/compose/bin/docker-compose" "$deps/bin/docker-compose"
+    rm -r "$deps/compose"
+  elif ! docker compose version &>/dev/null; then
+    say "The tests of the compose files will be skipped: install Docker Compose or micromamba"
+  fi
 }
 
 need_cutlass() {

@@ -1,0 +1,5 @@
+find_package(Weft 0.1 REQUIRED OPTIONAL_COMPONENTS cuda)
+if(Weft_cuda_FOUND)
+  add_executable(list_gpus list_gpus.cc)
+  target_link_libraries(list_gpus PRIVATE weft::backend_cuda)
+endif()
