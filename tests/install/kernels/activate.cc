@@ -6,7 +6,7 @@
 #include "weft/engine/backend/arena.h"
 #include "weft/engine/backend/cpu/cpu_device.h"
 
-int main() {
+int main() try {
   constexpr int kWidth = 4;
   constexpr weft::DType kFloat = weft::DType::kF32;
   std::array<float, kWidth> x{-2, -1, 1, 2};
@@ -29,4 +29,7 @@ int main() {
     std::cerr << "error: column " << i << " is " << found << ", not " << expected << '\n';
     return 1;
   }
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
 }
