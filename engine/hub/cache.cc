@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <fstream>
 #include <stdexcept>
+
+#include "weft/engine/weights/weight_file.h"
 
 namespace weft::hub {
 namespace {
@@ -18,8 +19,12 @@ std::string folder_name(std::string_view model) {
   return name;
 }
 
-bool is_commit(std::string_view text) {
-  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+// With a slash, an ETag could make a blob a folder. A link made through the link to that folder
+// would then lie at another depth than its target assumes, and point out of the cache.
+fs::path directly_inside(const fs::path& folder, std::string_view name) {
+  if (name.find('/') == std::string_view::npos) return inside(folder, name);
+  throw std::runtime_error(fmt::format("refusing the name '{}', which would not lie directly in {}",
+                                       name, folder.string()));
 }
 
 // Others see the old file or the new one, and never a part of it.
@@ -34,13 +39,8 @@ void replace(const fs::path& file, Create create) {
 
 }  // namespace
 
-bool stays_inside(std::string_view name) {
-  const fs::path path(name);
-  return !name.empty() && path.is_relative() &&
-         std::ranges::none_of(name, [](unsigned char c) { return c < ' '; }) &&
-         std::ranges::none_of(path, [](const fs::path& part) {
-           return part.empty() || part == "." || part == "..";
-         });
+bool is_commit(std::string_view text) {
+  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
 fs::path inside(const fs::path& folder, std::string_view name) {
@@ -56,15 +56,15 @@ Cache::Cache(const fs::path& root, std::string_view model)
       locks_(fs::absolute(root) / ".locks" / folder_name(model)) {}
 
 fs::path Cache::snapshot(std::string_view commit) const {
-  return inside(folder_ / "snapshots", commit);
+  return directly_inside(folder_ / "snapshots", commit);
 }
 
 fs::path Cache::blob(std::string_view etag) const {
-  return inside(folder_ / "blobs", etag);
+  return directly_inside(folder_ / "blobs", etag);
 }
 
 fs::path Cache::lock(std::string_view etag) const {
-  return inside(locks_, etag) += ".lock";
+  return directly_inside(locks_, etag) += ".lock";
 }
 
 std::optional<std::string> Cache::commit_of(const std::string& revision) const {

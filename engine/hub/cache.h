@@ -13,8 +13,7 @@
 
 namespace weft::hub {
 
-// Whether `name` is a relative path that only leads down.
-bool stays_inside(std::string_view name);
+bool is_commit(std::string_view text);
 
 // `folder / name`, for a name that others chose. Throws if it would leave the folder.
 std::filesystem::path inside(const std::filesystem::path& folder, std::string_view name);

@@ -89,6 +89,11 @@ fs::path fetch(const ModelSource& source, const Remote& remote, const Listing& l
   const auto get = [&](const std::string& name) {
     download(remote, cache, listing.commit, name, settings);
   };
+  if (is_commit(source.revision) && listing.commit != source.revision) {
+    throw std::runtime_error(
+        fmt::format("{} answered for the commit {} of {} with another one\n  check HF_ENDPOINT",
+                    settings.endpoint, source.revision, source.name));
+  }
   const auto& files = listing.files;
   require(files.contains(kConfig), kConfig);
   const bool usual_names = files.contains(kWeights) || files.contains(kIndex);

@@ -49,8 +49,8 @@ Listing Remote::list(const std::string& revision) const {
 
 RemoteFile Remote::describe(const std::string& commit, const std::string& name) const {
   RemoteFile file{.name = name,
-                  .url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, commit,
-                                     url_escape(name, "/"))};
+                  .url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_,
+                                     url_escape(commit), url_escape(name, "/"))};
   const Response response =
       send({.url = file.url, .timeout = settings_.metadata_timeout}, settings_);
   if (!response.ok() && !response.redirects()) explain(response, name);

@@ -153,8 +153,8 @@ std::set<fs::path> weight_files(const fs::path& folder) {
   std::set<fs::path> files;
   for (const std::string& tensor : map->keys()) {
     const fs::path name = fs::path(map->get<std::string>(tensor)).lexically_normal();
-    if (name.empty() || name.is_absolute() || *name.begin() == "..") {
-      map->refuse(tensor, "names a file outside the model's folder");
+    if (!stays_inside(name.native())) {
+      map->refuse(tensor, "names no file inside the model's folder");
     }
     files.insert(folder / name);
   }

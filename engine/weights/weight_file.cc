@@ -2,9 +2,20 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "weft/engine/weights/config.h"
 
 namespace weft {
+
+bool stays_inside(std::string_view name) {
+  const std::filesystem::path path(name);
+  return !name.empty() && path.is_relative() &&
+         std::ranges::none_of(name, [](unsigned char c) { return c < ' '; }) &&
+         std::ranges::none_of(path, [](const std::filesystem::path& part) {
+           return part.empty() || part == "." || part == "..";
+         });
+}
 
 std::optional<std::string> autogptq_weight_file(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / "quantize_config.json";

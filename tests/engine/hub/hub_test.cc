@@ -41,7 +41,8 @@ class HubTest : public testing::Test {
     model.files = {{"config.json", "{}"},
                    {"tokenizer.json", "tokens"},
                    {"model.safetensors", weights},
-                   {"pytorch_model.bin", "unwanted"}};
+                   {"pytorch_model.bin", "unwanted"},
+                   {"modeling_custom.py", "unwanted"}};
   }
 
   fs::path locate(const ModelSource& source = {"org/model"}) {
@@ -250,26 +251,107 @@ TEST_F(HubTest, FallsBackToTheCacheWhenTheHubFails) {
   EXPECT_THAT(log.str(), HasSubstr("using the cached copy of org/model"));
 }
 
-TEST_F(HubTest, LetsNoNameLeaveItsFolder) {
-  const MockModel sound = model;
-  model.commit = "../../escaped";
-  EXPECT_THAT(error(), HasSubstr("refusing the name '../../escaped'"));
+// The cache lies some folders down, so that whatever leaves it stays in sight.
+class HostileHubTest : public HubTest {
+ protected:
+  HostileHubTest() { settings.cache = cache.path() / "1/2/3/4/5/6/hub"; }
+  void TearDown() override {
+    for (const std::string& name : files_in(cache.path())) {
+      const fs::path file = cache.path() / name;
+      const fs::path end =
+          fs::is_symlink(file) ? fs::canonical(file.parent_path()) / fs::read_symlink(file) : file;
+      EXPECT_THAT(fs::weakly_canonical(end).string(),
+                  testing::StartsWith(fs::weakly_canonical(settings.cache)));
+      EXPECT_THAT(name, Not(HasSubstr("escaped")));
+    }
+  }
 
-  model = sound;
+  std::vector<std::string> escapes() const {
+    return {"../escaped", "a/../../../../../escaped", cache.path() / "escaped"};
+  }
+};
+
+TEST_F(HostileHubTest, RefusesACommitOrAnEtagThatIsNoPlainName) {
+  std::vector<std::string> names = escapes();
+  names.insert(names.end(), {"..", ".", "a/escaped"});
+  const MockModel sound = model;
+  for (const std::string& name : names) {
+    model = sound;
+    model.commit = name;
+    EXPECT_THAT(error(), HasSubstr("refusing the name '" + name + "'"));
+    model = sound;
+    alter("/org/", [=](HttpReply& reply) { reply.headers[1] = "X-Linked-Etag: " + name; });
+    EXPECT_THAT(error(), HasSubstr("refusing the name '" + name + "'"));
+  }
+}
+
+TEST_F(HostileHubTest, CannotMakeALinkOutOfTheCacheThroughABlobThatIsAFolder) {
+  const std::string link = "additional_chat_templates/b/c/d/folder.jinja";
+  const std::map<std::string, std::string> etags{{"/a.jinja", "folder/a"}, {link, "folder"}};
+  for (const std::string& name :
+       {std::string("additional_chat_templates/a.jinja"), link, link + "/e.jinja"}) {
+    model.files[name] = name;
+  }
+  model.fault = [=](const HttpCall& call, HttpReply& reply) {
+    for (const auto& [name, etag] : etags) {
+      if (reply.status == 302 && call.path.ends_with(name))
+        reply.headers[1] = "X-Linked-Etag: " + etag;
+    }
+  };
+  EXPECT_THAT(error(), HasSubstr("refusing the name 'folder/a'"));
+}
+
+TEST_F(HostileHubTest, RefusesAListedFileOutsideTheSnapshot) {
   model.files["additional_chat_templates/../../escaped.jinja"] = "";
   EXPECT_THAT(error(), HasSubstr("refusing the name 'additional_chat_templates/../"));
+}
 
-  model = sound;
-  alter("/org/", [](HttpReply& reply) { reply.headers[1] = "X-Linked-Etag: ../../escaped"; });
-  EXPECT_THAT(error(), HasSubstr("refusing the name '../../escaped'"));
+TEST_F(HostileHubTest, FetchesNoShardOutsideTheSnapshotAndNoCode) {
+  std::vector<std::string> names{"pytorch_model.bin", "modeling_custom.py"};
+  for (const std::string& name : escapes()) names.push_back(name + ".safetensors");
+  for (const std::string& name : names) {
+    ++model.commit[0];
+    shard(name);
+    model.files[name] = "unwanted";
+    EXPECT_THAT(error(), HasSubstr("'" + name + "', which is not a safetensors file"));
+  }
+}
 
-  model = sound;
-  shard("../escaped.safetensors");
-  model.files["../escaped.safetensors"] = "";
-  EXPECT_THAT(error(), HasSubstr("'../escaped.safetensors', which is not"));
+TEST_F(HostileHubTest, FetchesNoFileThatAQuantizeConfigNamesOutsideTheSnapshot) {
+  model.files.erase("model.safetensors");
+  for (const std::string& name : escapes()) {
+    ++model.commit[0];
+    model.files["quantize_config.json"] = R"({"model_file_base_name": ")" + name + "\"}";
+    model.files[name + ".safetensors"] = "unwanted";
+    EXPECT_THAT(error(), HasSubstr("model_file_base_name is not the name of a file"));
+  }
+}
 
-  EXPECT_THAT(error({.name = "org/model", .revision = "../escaped"}), HasSubstr("not a branch"));
-  EXPECT_THAT(files_in(cache.path()), Not(testing::Contains(HasSubstr("escaped"))));
+TEST_F(HostileHubTest, TakesNoPathForARevision) {
+  std::vector<std::string> names = escapes();
+  names.insert(names.end(), {"", "..", "main/", "main\n"});
+  for (const std::string& name : names) {
+    EXPECT_THAT(error({.name = "org/model", .revision = name}), HasSubstr("not a branch")) << name;
+  }
+  EXPECT_THAT(hub.front.take_calls(), IsEmpty());
+
+  const fs::path folder = locate();
+  cache.write(folder / "../../refs/main", "../snapshots/" + model.commit);
+  settings.offline = true;
+  EXPECT_THAT(error(), HasSubstr("no complete copy"));
+}
+
+TEST_F(HostileHubTest, TakesNoOtherCommitThanTheOneAskedFor) {
+  alter("/api/", [](HttpReply& reply) { reply.body[reply.body.find("aaaa")] = 'b'; });
+  EXPECT_THAT(error({.name = "org/model", .revision = model.commit}),
+              HasSubstr("with another one"));
+}
+
+TEST_F(HubTest, FollowsNoRedirectToALocalFile) {
+  const std::string file = cache.write("local", weights);
+  alter("/org/model/resolve/" + model.commit + "/model",
+        [=](HttpReply& reply) { reply.headers[0] = "Location: file://" + file; });
+  EXPECT_THAT(error(), HasSubstr("cannot reach file:"));
 }
 
 TEST_F(HubTest, ExplainsWhatTheHubRefuses) {

@@ -97,13 +97,42 @@ TEST_F(Safetensors, NamesWhatIsWrongWithAFile) {
               HasSubstr("w.data_offsets"));
 }
 
-TEST_F(Safetensors, NamesAFileThatIsMissingOrOutsideTheFolder) {
+TEST_F(Safetensors, NamesAFileThatIsMissing) {
   const auto opening = [&] { return error_of([&] { open_safetensors(folder_.path()); }); };
   EXPECT_THAT(opening(), HasSubstr("has neither model.safetensors nor"));
   folder_.write("model.safetensors.index.json", R"({"weight_map": {"w": "gone.safetensors"}})");
   EXPECT_THAT(opening(), HasSubstr("gone.safetensors: No such file"));
-  folder_.write("model.safetensors.index.json", R"({"weight_map": {"w": "a/../../b"}})");
-  EXPECT_THAT(opening(), HasSubstr("outside the model's folder"));
+}
+
+TEST_F(Safetensors, OpensNoSoundFileThatAnIndexNamesOutsideItsFolder) {
+  const std::string outside = folder_.write("outside.safetensors", two_by_three());
+  folder_.write("model/sub/unused", "");
+  for (const std::string& name :
+       {outside, "/" + outside, std::string("../outside.safetensors"),
+        std::string("./sub/../../outside.safetensors"), std::string(R"(..\u0000)"),
+        std::string("sub/.."), std::string()}) {
+    folder_.write("model/model.safetensors.index.json",
+                  R"({"weight_map": {"w": ")" + name + "\"}}");
+    EXPECT_THAT(error_of([&] { open_safetensors(folder_.path() / "model"); }),
+                HasSubstr("weight_map.w names no file inside the model's folder"))
+        << name;
+  }
+}
+
+TEST_F(Safetensors, FollowsLinksAsTheHubsCacheHasThem) {
+  folder_.write("blobs/1", two_by_three());
+  const auto index = folder_.write("snapshots/a/model.safetensors.index.json",
+                                   R"({"weight_map": {"w": "1.safetensors"}})");
+  std::filesystem::create_symlink("../../blobs/1", index.parent_path() / "1.safetensors");
+  EXPECT_TRUE(open_safetensors(index.parent_path())->has("w"));
+}
+
+TEST_F(Safetensors, RefusesAPickle) {
+  const auto opening = [&] { return error_of([&] { open_safetensors(folder_.path()); }); };
+  folder_.write("pytorch_model.bin", "(dp0\nVweight\np1\nI1\ns.");
+  EXPECT_THAT(opening(), HasSubstr("Weft reads safetensors only"));
+  folder_.write("model.safetensors.index.json", R"({"weight_map": {"w": "pytorch_model.bin"}})");
+  EXPECT_THAT(opening(), HasSubstr("pytorch_model.bin is not a safetensors file"));
 }
 
 }  // namespace
