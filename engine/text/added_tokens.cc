@@ -57,6 +57,8 @@ std::vector<AddedTokens::Piece> AddedTokens::split(std::string_view text) const 
   std::vector<Piece> pieces;
   // The search goes on right after a token, even where the token has taken white space along.
   size_t taken = 0;
+  // Kept, since a token that is itself white space would otherwise read a long run many times.
+  size_t spaces_end = 0;
   for (size_t at = 0; at < text.size();) {
     const AddedToken* token = longest_prefix(text.substr(at));
     if (token == nullptr) {
@@ -73,7 +75,8 @@ std::vector<AddedTokens::Piece> AddedTokens::split(std::string_view text) const 
     if (token->lstrip) before = strip_back(before);
     if (!before.empty()) pieces.push_back({.text = before});
     pieces.push_back({.id = token->id});
-    taken = token->rstrip ? text.size() - strip_front(after).size() : at;
+    if (token->rstrip && spaces_end < at) spaces_end = text.size() - strip_front(after).size();
+    taken = token->rstrip ? spaces_end : at;
   }
   if (taken < text.size()) pieces.push_back({.text = text.substr(taken)});
   return pieces;

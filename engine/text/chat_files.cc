@@ -34,6 +34,12 @@ std::string read_template(const fs::path& file) {
   return within_limit(source.substr(0, stream.gcount()));
 }
 
+// Unlike --chat-template, which may be a pipe of the shell's.
+std::string read_checkpoint_template(const fs::path& file) {
+  if (!fs::is_other(file)) return read_template(file);
+  throw std::runtime_error(fmt::format("cannot use {}: {}", file.string(), kNotAFile));
+}
+
 Texts templates_in(const Json& root) {
   const Json* entry = find_member(root, "chat_template");
   if (entry == nullptr) return {};
@@ -61,12 +67,12 @@ void add_tokens(const Json& object, Texts& tokens) {
 Texts read_chat_templates(const fs::path& folder) {
   Texts templates;
   if (const fs::path file = folder / "chat_template.jinja"; fs::exists(file)) {
-    templates["default"] = read_template(file);
+    templates["default"] = read_checkpoint_template(file);
   }
   std::error_code absent;
   for (const auto& entry : fs::directory_iterator(folder / "additional_chat_templates", absent)) {
     const fs::path& file = entry.path();
-    if (file.extension() == ".jinja") templates[file.stem()] = read_template(file);
+    if (file.extension() == ".jinja") templates[file.stem()] = read_checkpoint_template(file);
   }
   for (const char* name : {"chat_template.json", "tokenizer_config.json"}) {
     if (templates.contains("default") || !fs::exists(folder / name)) continue;

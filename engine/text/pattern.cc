@@ -10,6 +10,8 @@
 #include <new>
 #include <stdexcept>
 
+#include "weft/engine/text/growth_limit.h"
+
 namespace weft {
 namespace {
 
@@ -51,6 +53,9 @@ class Searcher {
  public:
   Searcher() {
     if (!data_ || !context_) throw std::bad_alloc();
+    // For backtracking where there is no JIT. PCRE2's default is 20 GB.
+    constexpr uint32_t kHeapKibibytes = 64 << 10;
+    pcre2_set_heap_limit(context_.get(), kHeapKibibytes);
   }
 
   // The first match at or after `from`, or an empty view at the end of `text`.
@@ -60,8 +65,10 @@ class Searcher {
     const size_t steps = 10'000'000 + 16 * text.size();
     pcre2_set_match_limit(context_.get(),
                           std::min<size_t>(steps, std::numeric_limits<uint32_t>::max()));
-    const int result = pcre2_match(code, as_units(text), text.size(), from, PCRE2_NO_UTF_CHECK,
-                                   data_.get(), context_.get());
+    // The check at loading misses some empty matches, such as that of ((*ACCEPT))a.
+    const int result =
+        pcre2_match(code, as_units(text), text.size(), from, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY,
+                    data_.get(), context_.get());
     if (result == PCRE2_ERROR_NOMATCH) return text.substr(text.size());
     if (result < 0) {
       throw std::invalid_argument("the tokenizer's pattern cannot split this text: " +
@@ -131,8 +138,11 @@ bool Pattern::occurs_in(std::string_view text) const {
 
 std::string Pattern::replace_all(std::string_view text, std::string_view replacement) const {
   std::string result;
+  GrowthLimit limit(text.size());
   for (const Segment& segment : segments(text)) {
-    result += segment.matches ? replacement : segment.text;
+    const std::string_view piece = segment.matches ? replacement : segment.text;
+    limit.add(piece.size());
+    result += piece;
   }
   return result;
 }

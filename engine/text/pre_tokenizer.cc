@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "weft/engine/text/byte_spelling.h"
+#include "weft/engine/text/growth_limit.h"
 
 namespace weft {
 namespace {
@@ -80,7 +81,11 @@ PreTokenizer metaspace_pre_tokenizer(const MetaspaceOptions& options) {
 
 PreTokenizer chain(PreTokenizer first, PreTokenizer second) {
   return [first = std::move(first), second = std::move(second)](Word word, const WordSink& sink) {
-    first(word, [&](Word part) { second(part, sink); });
+    GrowthLimit limit(word.text.size());
+    first(word, [&](Word part) {
+      limit.add(part.text.size());
+      second(part, sink);
+    });
   };
 }
 

@@ -3,6 +3,7 @@
 #include <exception>
 #include <limits>
 
+#include "weft/engine/text/growth_limit.h"
 #include "weft/engine/text/stream_decoder.h"
 #include "weft/engine/text/tokenizer_json.h"
 #include "weft/engine/text/utf8.h"
@@ -36,7 +37,11 @@ std::optional<std::vector<int32_t>> Tokenizer::encode_within(size_t max_tokens,
       piece.id ? ids.push_back(*piece.id) : sink(whole.part(piece.text));
     }
   };
+  // The stages see one piece at a time, so the pieces are added up here.
+  GrowthLimit normalized_limit(text.size());
+  GrowthLimit word_limit(text.size());
   const WordSink encode_word = [&](Word word) {
+    word_limit.add(word.text.size());
     // One word can be the whole text, so it is sized up before it is merged.
     if (ids.size() + stages_->model.fewest_tokens(word.text) > max_tokens) throw TooManyTokens();
     stages_->model.encode(word.text, ids);
@@ -44,6 +49,7 @@ std::optional<std::vector<int32_t>> Tokenizer::encode_within(size_t max_tokens,
   try {
     around(stages_->raw_tokens, {text, true}, [&](Word raw) {
       const std::string normalized = stages_->normalizer(raw.text);
+      normalized_limit.add(normalized.size());
       around(stages_->normalized_tokens, {normalized, raw.opens_text},
              [&](Word plain) { stages_->pre_tokenizer(plain, encode_word); });
     });

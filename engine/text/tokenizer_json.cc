@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "weft/engine/text/growth_limit.h"
 #include "weft/engine/text/json_file.h"
 #include "weft/engine/text/token_decoder.h"
 
@@ -14,10 +16,14 @@ namespace {
 
 using Json = nlohmann::json;
 
-// Both keep a damaged file from exhausting memory or the stack. The largest published vocabularies
-// have about 2^18 tokens, and the longest sequences under 10 components.
+// These keep a damaged file from exhausting memory, time or the stack. The largest published
+// vocabularies have about 2^18 tokens, and the longest sequences under 10 components.
 constexpr int32_t kMaxTokens = 1 << 22;
+constexpr size_t kMaxUnusedIds = 1 << 16;
 constexpr size_t kMaxComponents = 64;
+constexpr size_t kMaxFrameTokens = 256;
+// A search for added tokens may read this far from each byte of a text.
+constexpr size_t kMaxAddedTokenBytes = 1024;
 
 [[noreturn]] void refuse(std::string_view kind, std::string_view name) {
   throw std::runtime_error(fmt::format("the {} '{}' is not supported", kind, name));
@@ -34,6 +40,7 @@ T member_or(const Json& object, const char* key, T fallback) {
 }
 
 int32_t read_id(const Json& json) {
+  if (!json.is_number_integer()) throw std::runtime_error("a token id is not a whole number");
   const auto id = json.get<int64_t>();
   if (id < 0 || id >= kMaxTokens) {
     throw std::runtime_error(fmt::format("the token id {} is out of range", id));
@@ -82,7 +89,10 @@ Normalizer read_normalizer(const Json& root) {
   }
   return [steps = std::move(steps)](std::string_view text) {
     std::string result(text);
-    for (const Normalizer& step : steps) result = step(result);
+    for (const Normalizer& step : steps) {
+      result = step(result);
+      GrowthLimit(text.size()).add(result.size());
+    }
     return result;
   };
 }
@@ -180,6 +190,10 @@ void wrap_in_template(const Json& json, TokenFrame& frame) {
     for (const Json& id : json.at("special_tokens").at(name).at("ids")) {
       (texts == 0 ? before : frame.after).push_back(read_id(id));
     }
+    if (before.size() + frame.before.size() + frame.after.size() > kMaxFrameTokens) {
+      throw std::runtime_error(
+          fmt::format("the post-processor adds more than {} tokens", kMaxFrameTokens));
+    }
   }
   if (texts != 1) throw std::runtime_error("the post-processor's template must hold the text once");
   frame.before.insert(frame.before.begin(), before.begin(), before.end());
@@ -221,8 +235,8 @@ std::vector<TokenDecoder> read_decoders(const Json& root) {
       joined = Joined::kAll;
     } else if (type == "Fuse") {
       joined = Joined::kAll;
-    } else if (type == "Strip" && joined == Joined::kAll && member_or(*json, "start", 0) == 1 &&
-               member_or(*json, "stop", 0) == 0) {
+    } else if (type == "Strip" && joined == Joined::kAll && member_or(*json, "start", 0.0) == 1 &&
+               member_or(*json, "stop", 0.0) == 0) {
       decoders.push_back(strip_decoder(string_at(*json, "content")));
     } else {
       refuse("decoder", type);
@@ -231,13 +245,43 @@ std::vector<TokenDecoder> read_decoders(const Json& root) {
   return decoders;
 }
 
+void apply_decoders(const Json& root, std::vector<Vocabulary::Token>& tokens) {
+  size_t spelled_bytes = 0;
+  for (const Vocabulary::Token& token : tokens) spelled_bytes += token.bytes.size();
+  for (const TokenDecoder& decode : read_decoders(root)) {
+    GrowthLimit limit(spelled_bytes);
+    for (Vocabulary::Token& token : tokens) {
+      decode(token);
+      limit.add(std::max(token.bytes.size(), token.opening_bytes.size()));
+    }
+  }
+}
+
+AddedToken read_added_token(const Json& json, std::string content) {
+  if (content.size() > kMaxAddedTokenBytes) {
+    throw std::runtime_error(fmt::format("an added token has {} bytes, more than the limit of {}",
+                                         content.size(), kMaxAddedTokenBytes));
+  }
+  return {.content = std::move(content),
+          .id = read_id(json.at("id")),
+          .single_word = member_or(json, "single_word", false),
+          .lstrip = member_or(json, "lstrip", false),
+          .rstrip = member_or(json, "rstrip", false)};
+}
+
 // "truncation" and "padding" are left out on purpose: a prompt is never cut or padded.
 TokenizerStages read_stages(const Json& root) {
   const BpeOptions model = read_model(root.at("model"));
   Normalizer normalizer = read_normalizer(root);
 
+  const Json* added = find_member(root, "added_tokens");
+  const size_t count = model.vocab.size() + (added != nullptr ? added->size() : 0);
   std::vector<Vocabulary::Token> tokens;
   const auto define = [&](int32_t id, const std::string& spelling, bool special) {
+    if (std::cmp_greater_equal(id, count + kMaxUnusedIds)) {
+      throw std::runtime_error(
+          fmt::format("the token id {} is out of range for a file of {} tokens", id, count));
+    }
     if (id >= std::ssize(tokens)) tokens.resize(id + 1);
     tokens[id] = {spelling, spelling, special};
   };
@@ -245,24 +289,18 @@ TokenizerStages read_stages(const Json& root) {
 
   AddedTokens raw_tokens;
   AddedTokens normalized_tokens;
-  if (const Json* added = find_member(root, "added_tokens")) {
+  if (added != nullptr) {
     for (const Json& json : *added) {
       const bool special = member_or(json, "special", false);
       const bool normalized = member_or(json, "normalized", !special);
       const std::string content = string_at(json, "content");
-      AddedToken token{.content = normalized ? normalizer(content) : content,
-                       .id = read_id(json.at("id")),
-                       .single_word = member_or(json, "single_word", false),
-                       .lstrip = member_or(json, "lstrip", false),
-                       .rstrip = member_or(json, "rstrip", false)};
+      AddedToken token = read_added_token(json, normalized ? normalizer(content) : content);
       define(token.id, token.content, special);
       (normalized ? normalized_tokens : raw_tokens).add(std::move(token));
     }
   }
 
-  for (const TokenDecoder& decode : read_decoders(root)) {
-    for (Vocabulary::Token& token : tokens) decode(token);
-  }
+  apply_decoders(root, tokens);
   return {.raw_tokens = std::move(raw_tokens),
           .normalizer = std::move(normalizer),
           .normalized_tokens = std::move(normalized_tokens),

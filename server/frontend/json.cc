@@ -99,6 +99,11 @@ class Builder {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view name) {
+  // The library would take it for the end, and pass over the rest.
+  if (const std::size_t offset = text.find('\0'); offset != std::string_view::npos) {
+    throw std::invalid_argument(
+        fmt::format("{} is not valid JSON: it has a NUL byte at offset {}", name, offset));
+  }
   Builder builder(name);
   Json::sax_parse(text, &builder);
   return std::move(builder).result();

@@ -16,7 +16,10 @@ void Arguments::bind_into(std::span<const std::string_view> parameters,
     const std::string_view name = named[i].as_string();
     const size_t index = std::ranges::find(parameters, name) - parameters.begin();
     if (index == parameters.size()) fail("the argument '{}' is not supported here", name);
-    if (index < positional.size()) fail("the argument '{}' is given twice", name);
+    // This also bounds the loop, which `map` runs for each item at the price of one step.
+    bool repeated = index < positional.size();
+    for (size_t j = 0; j < i; j += 2) repeated |= named[j].as_string() == name;
+    if (repeated) fail("the argument '{}' is given twice", name);
     values[index] = named[i + 1];
   }
 }

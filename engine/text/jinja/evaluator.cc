@@ -26,6 +26,8 @@ ScopePtr inside(const ScopePtr& outer) {
   return std::make_shared<Scope>(Scope{outer});
 }
 
+constexpr size_t kFreeOperands = 64;
+
 enum class Flow { kNext, kBreak, kContinue };
 
 // Runs an action when a block is left in any way.
@@ -297,8 +299,11 @@ class Evaluator {
   }
 
   std::vector<Value> operands(const Expression& expression, const Scope& scope) {
+    // They are brief, but a macro that calls itself holds a set at each level.
+    const size_t count = expression.operands.size();
+    if (count > kFreeOperands) sandbox_.allocate(count * sizeof(Value));
     std::vector<Value> values;
-    values.reserve(expression.operands.size());
+    values.reserve(count);
     for (const Expression* operand : expression.operands)
       values.push_back(evaluate(*operand, scope));
     line_ = expression.line;

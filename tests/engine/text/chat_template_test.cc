@@ -1,6 +1,7 @@
 #include "weft/engine/text/chat_template.h"
 
 #include <gtest/gtest.h>
+#include <sys/stat.h>
 
 #include <fstream>
 #include <stdexcept>
@@ -42,6 +43,11 @@ class ChatTemplateTest : public testing::Test {
 
   test::TempFolder folder;
 };
+
+TEST_F(ChatTemplateTest, DoesNotWaitOnAPipeInTheCheckpoint) {
+  ASSERT_EQ(mkfifo((folder.path() / "chat_template.jinja").c_str(), 0600), 0);
+  EXPECT_THAT(ChatTemplate(folder.path()).problem().value_or(""), HasSubstr("it is a pipe"));
+}
 
 TEST_F(ChatTemplateTest, GivesThePromptsOfTransformers) {
   const Json data = Json::parse(std::ifstream(WEFT_CHAT_DATA "/prompts.json"));

@@ -199,6 +199,21 @@ TEST(Jinja, BoundsOutputAndMemory) {
   }
 }
 
+TEST(Jinja, CountsTheOperandsThatEachLevelOfAMacroHolds) {
+  const std::string source =
+      "{% macro m() %}{{ [" + times(10'000, "1,") + "m()] }}{% endmacro %}{{ m() }}";
+  EXPECT_THAT(refusal(source, {.memory_bytes = 4'000'000}), HasSubstr("bytes of memory"));
+}
+
+TEST(Jinja, ReachesNothingOfPythonOrTheHost) {
+  for (const std::string name :
+       {"text.__class__", "people[0].__class__", "range.__globals__", "namespace().__init__",
+        "text.format.__self__", "self", "cycler", "lipsum", "open", "os"}) {
+    EXPECT_EQ(rendered(printing(name + " is defined")), "False") << name;
+  }
+  EXPECT_THAT(refusal("{{ '{0.__class__}'.format(text) }}"), HasSubstr("'.' in a field"));
+}
+
 TEST(Jinja, BuildsALongStringPieceByPieceInLinearMemory) {
   const std::string source = "{% set n = namespace(s='') %}" +
                              loop(5000, "{% set n.s = n.s + '" + std::string(100, 'x') + "' %}") +

@@ -1,6 +1,7 @@
 #include "weft/engine/text/tokenizer.h"
 
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 
 #include "weft/engine/text/stream_decoder.h"
 #include "weft/tests/support/errors.h"
@@ -28,16 +29,24 @@ std::string repeated(std::string_view unit, size_t bytes) {
   return text;
 }
 
-std::string load_error(const std::string& content) {
+Tokenizer from_text(const std::string& content) {
   const test::TempFolder folder;
   folder.write("tokenizer.json", content);
-  return error_of([&] { return Tokenizer(folder.path()); });
+  return Tokenizer(folder.path());
 }
 
-// The error for a sound file with `member` added, which replaces one of the same name.
+// From a sound file with `member` added, which replaces one of the same name.
+Tokenizer with(const std::string& member) {
+  return from_text(R"({"model": {"vocab": {"a": 0}, "merges": []}, "decoder": {"type": "Fuse"},)" +
+                   member + "}");
+}
+
+std::string load_error(const std::string& content) {
+  return error_of([&] { from_text(content); });
+}
+
 std::string error_with(const std::string& member) {
-  return load_error(R"({"model": {"vocab": {"a": 0}, "merges": []}, "decoder": {"type": "Fuse"},)" +
-                    member + "}");
+  return error_of([&] { with(member); });
 }
 
 // Anything quadratic would run into the test's time limit.
@@ -49,6 +58,48 @@ TEST(Tokenizer, TakesAMegabyteWithoutABreak) {
     const std::string text = repeated(unit, 1 << 20) + "x";
     EXPECT_TRUE(tokenizer.decode(plain_ids(tokenizer, text)) == text) << kind << " " << unit;
   }
+}
+
+TEST(Tokenizer, ReadsARunOfSpacesOnceThoughEachTakesTheRestAlong) {
+  const Tokenizer tokenizer = with(R"("added_tokens": [{"id": 1, "content": " ", "rstrip": true},
+                                                       {"id": 2, "content": "\n"}])");
+  EXPECT_EQ(tokenizer.encode(repeated(" \n", 1 << 18) + "a").size(), (1 << 18) + 1);
+}
+
+TEST(Tokenizer, AddsUpWhatItsRulesMakeOfEachPiece) {
+  const std::string mark(1000, 'a');
+  for (const std::string& rule :
+       {R"("normalizer": {"type": "Prepend", "prepend": ")" + mark + "\"}",
+        R"("pre_tokenizer": {"type": "Metaspace", "replacement": ")" + mark + "\"}"}) {
+    const Tokenizer tokenizer =
+        with(R"("added_tokens": [{"id": 1, "content": ",", "special": true}],)" + rule);
+    EXPECT_EQ(tokenizer.encode("b,").size(), 1001);
+    EXPECT_THAT(error_of([&] { tokenizer.encode(repeated("b,", 200)); }),
+                HasSubstr("more than 8 times as long"));
+  }
+}
+
+TEST(Tokenizer, BoundsTheMemoryOfAPatternThatIsNotCompiled) {
+  const Tokenizer tokenizer = with(R"*("normalizer": {"type": "Replace", "content": "",
+                                       "pattern": {"Regex": "(*NO_JIT)(a|b)+"}})*");
+  EXPECT_THAT(error_of([&] { tokenizer.encode(repeated("a", 1 << 20)); }), HasSubstr("heap limit"));
+}
+
+TEST(Tokenizer, RefusesAFileThatWouldCostFarMoreThanItsSize) {
+  EXPECT_THAT(
+      error_with(R"("added_tokens": [{"id": 1, "content": ")" + repeated("a", 1025) + "\"}]"),
+      HasSubstr("an added token has 1025 bytes"));
+  EXPECT_THAT(error_with(R"("post_processor": {"type": "TemplateProcessing", "single": [)" +
+                         repeated(R"({"SpecialToken": {"id": "s"}},)", 1000) +
+                         R"({"Sequence": {}}], "special_tokens": {"s": {"ids": [)" +
+                         repeated("0,", 100) + "0]}}}"),
+              HasSubstr("adds more than 256 tokens"));
+}
+
+TEST(Tokenizer, DoesNotWaitOnAPipe) {
+  const test::TempFolder folder;
+  ASSERT_EQ(mkfifo((folder.path() / "tokenizer.json").c_str(), 0600), 0);
+  EXPECT_THAT(error_of([&] { return Tokenizer(folder.path()); }), HasSubstr("it is a pipe"));
 }
 
 TEST(Tokenizer, GivesUpExactlyWhenATextPassesTheLimit) {
