@@ -4,6 +4,7 @@ project(Weft VERSION 0.1.0 LANGUAGES C CXX)
 option(WEFT_CUDA "Build the CUDA worker" OFF)
 option(WEFT_SERVER "Build the gRPC server and client; without it, only the engine" ON)
 option(WEFT_TESTS "Build the tests" ON)
+option(WEFT_FUZZ "Build the libFuzzer programs, which need Clang" OFF)
 option(WEFT_WERROR "Treat warnings as errors" OFF)
 set(WEFT_CUDA_ARCHITECTURES "80;90a-real" CACHE STRING
   "GPUs to compile for, of 80, 86, 89 and 90a, each with an optional -real or -virtual")

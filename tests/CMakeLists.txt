@@ -52,4 +52,5 @@ if(WEFT_SERVER)
   add_library(install_programs OBJECT EXCLUDE_FROM_ALL install/client/ask.cc
     install/cuda/list_gpus.cc install/kernels/activate.cc install/overlap/all_reduce.cc)
   target_link_libraries(install_programs PRIVATE weft::backend_cpu weft::client weft::overlap)
+  add_subdirectory(fuzz)
 endif()
