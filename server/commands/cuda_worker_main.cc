@@ -7,6 +7,7 @@
 
 #include "weft/engine/backend/cuda/cuda_device.h"
 #include "weft/server/commands/command_line.h"
+#include "weft/server/rpc/grpc_log.h"
 
 namespace {
 
@@ -39,6 +40,7 @@ int main(int argc, char** argv) try {
   if (!words.empty() && words[0] == "rank") {
     const weft::CommandLine line = weft::parse_command_line({argv, argv + argc});
     const weft::Log log(line.log);
+    const weft::GrpcLog grpc_log;
     const auto& command = std::get<weft::RankCommand>(line.command);
     weft::run_rank(command, [&] {
       const weft::PlacementOptions& wanted = command.placement;
