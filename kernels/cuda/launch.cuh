@@ -12,8 +12,8 @@
 
 namespace weft::cuda {
 
-// Every kernel calls this before it touches anything but constant weights, and before it returns:
-// a kernel that ended without it would let its successor overtake its predecessor.
+// A kernel calls this before it writes, and before it reads what the kernels of its step make. Some
+// thread of it must: else it could end first, and let its successor overtake its predecessor.
 __device__ inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
