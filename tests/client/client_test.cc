@@ -37,6 +37,7 @@ constexpr const char* kStatus = R"(
           kv_cache_dtype: "fp8" vocab_size: 50 max_model_len: 64 has_chat_template: true }
   open_requests: 4 max_open_requests: 90 prompt_tokens: 800 generation_tokens: 60
   replicas {
+    ready: true restarts: 2
     ranks { rank: 0 device: "cuda:0" device_name: "Card" pid: 10 }
     ranks { rank: 1 device: "cuda:1" device_name: "Card" pid: 11 }
     running_requests: 3 kv_block_tokens: 16 kv_blocks: 100 kv_blocks_in_use: 7
@@ -324,7 +325,7 @@ chat template  yes
 open requests  4 of at most 90
 tokens so far  800 in, 60 out
 
-replica        0
+replica        0, up, 2 restarts so far
 rank 0         cuda:0 (Card), pid 10
 rank 1         cuda:1 (Card), pid 11
 requests       3 running, 0 waiting, 0 preempted so far

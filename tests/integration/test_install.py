@@ -94,6 +94,7 @@ def test_weft_finds_the_cuda_worker_and_that_its_libraries(build, llama, tmp_pat
             assert re.search(rf"{library}\S+ => {re.escape(str(prefix))}/", linked), linked
         words = ["serve", llama.folder, *flags(device="cuda", port=0, grpc_port=0)]
         result = Build(prefix, tmp_path).run(*words, env={"CUDA_VISIBLE_DEVICES": ""})
-        assert "no NVIDIA driver or no visible GPU" in result.stderr
+        # Both are the worker's words.
+        assert re.search("there is no NVIDIA driver|look at nvidia-smi", result.stderr)
     finally:
         shutil.rmtree(prefix)  # 800 MB, and pytest keeps its folders.

@@ -113,14 +113,28 @@ def test_a_shutdown_gives_back_the_memory_of_the_gpus(serve, llama, gpu_count):
     assert used_mib() < before + 8_000
 
 
-@pytest.mark.parametrize("size", ["64m", "4k"])
-def test_two_ranks_serve_with_a_small_or_full_dev_shm(build, serve, llama, gpu_count, device, size):
+def with_dev_shm(build, size):
+    """In a /dev/shm of `size` that holds 4 KiB already."""
     fill = "head -c 4096 /dev/zero > /dev/shm/fill"
     mount = f'mount -t tmpfs -o size={size} tmpfs /dev/shm && {fill} && exec "$@"'
-    confined = build.under(*need_namespaces("--mount"), "sh", "-c", mount, "sh")
-    gpus = f"0,{1 % gpu_count}" if device == "cuda" else None
-    server = serve(llama.folder, build=confined, device=device, gpus=gpus, tp=2, reduce="peer")
+    return build.under(*need_namespaces("--mount"), "sh", "-c", mount, "sh")
+
+
+@pytest.mark.parametrize("size", ["64m", "4k"])
+def test_two_cpu_ranks_serve_with_a_small_or_full_dev_shm(build, serve, llama, size):
+    server = serve(llama.folder, build=with_dev_shm(build, size), tp=2, reduce="peer")
     assert len(server.generate([1, 2, 3], max_tokens=4, ignore_eos=True).token_ids) == 4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", ["64m", "4k"])
+def test_two_gpu_ranks_say_how_much_dev_shm_nccl_needs(build, serve, llama, size):
+    server = serve(
+        llama.folder, build=with_dev_shm(build, size), device="cuda", gpus="0,0", wait=False
+    )
+    assert server.process.wait(START_TIMEOUT_S) == 1
+    assert "No space left on device" in server.log
+    assert "give it 1 GiB in /dev/shm" in server.log
 
 
 def test_health_and_status_answer_in_the_middle_of_a_step(serve_long):

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <nccl.h>
 
+#include <cerrno>
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
@@ -12,10 +13,18 @@
 namespace weft::cuda {
 namespace {
 
+constexpr std::string_view kSharedMemoryRemedy =
+    "give it 1 GiB in /dev/shm: start a container with --shm-size 1g or --ipc host";
+
 void ensure_nccl(ncclResult_t status, std::string_view what) {
   if (status == ncclSuccess) return;
-  throw std::runtime_error(fmt::format("NCCL failed {}: {} {}\n  NCCL_DEBUG=WARN tells more", what,
-                                       ncclGetErrorString(status), ncclGetLastError(nullptr)));
+  const std::string_view cause = ncclGetLastError(nullptr);
+  // No setting keeps NCCL out of /dev/shm: even with NCCL_SHM_DISABLE its proxies live there.
+  const bool lacks_room =
+      cause.find("/dev/shm") != cause.npos && cause.find(std::strerror(ENOSPC)) != cause.npos;
+  throw std::runtime_error(
+      fmt::format("NCCL failed {}: {} {}\n  {}", what, ncclGetErrorString(status), cause,
+                  lacks_room ? kSharedMemoryRemedy : "NCCL_DEBUG=WARN tells more"));
 }
 
 ncclDataType_t nccl_type(DType dtype) {

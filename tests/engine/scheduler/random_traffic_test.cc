@@ -146,7 +146,7 @@ class Traffic {
 TEST(RandomTraffic, GetsTheAnswersOfJobsRunAloneAndLeavesNothingHeld) {
   SchedulerStats total;
   int copied_blocks = 0;
-  for (unsigned seed = 0; seed < 600 && !HasFailure(); ++seed) {
+  for (unsigned seed = 0; seed < 800 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Traffic traffic(seed);
     const Rig& rig = traffic.run();
