@@ -29,7 +29,7 @@ PARTS = {
     "openai": "a peer for load: the server at --openai-url",
 }
 WEIGHTS = ["int8", "fp8", "int4", "bfloat16"]
-# Kernels and graphs change just past the powers of two.
+# Kernels and graphs change most just past the powers of two.
 SEQUENCES = "1,2,4,8,9,16,17,32,33,64,65,128,129,192,256,257,384,512,513,768,1024"
 
 
@@ -110,10 +110,11 @@ def parse_options() -> argparse.Namespace:
 
 
 def merge(results: Json, name: str, found: Json) -> None:
-    """Earlier figures of the part stay if they were measured alike."""
+    """Earlier figures of the part stay if they were measured alike, unless the new one is None."""
     earlier = results.get(name, {})
     if all(earlier.get(key) == found[key] for key in ("device", "settings")):
         found["figures"] = earlier["figures"] | found["figures"]
+    found["figures"] = {key: value for key, value in found["figures"].items() if value is not None}
     results[name] = found
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -125,8 +126,10 @@ class Parts:
                 **lengths,
             )
             # Unless all have begun before any ends, they took turns.
-            if found["p100_ttft_ms"] < found["p0_e2el_ms"]:
-                figures[str(count)] = found["median_itl_ms"]
+            together = found["p100_ttft_ms"] < found["p0_e2el_ms"]
+            if not together:
+                print(f"warning: {count} sequences did not decode together", file=sys.stderr)
+            figures[str(count)] = found["median_itl_ms"] if together else None
         settings = self._load_settings() | lengths | {"weights": o.load_weights[-1]}
         return {"device": server.device_name(), "settings": settings, "figures": figures}
 
@@ -198,7 +201,7 @@ class Parts:
         lengths = {"input_len": length, "output_len": tokens}
         return {
             "device": peer.device,
-            "settings": lengths | {"version": peer.version},
+            "settings": lengths | {"model": o.real_model, "version": peer.version},
             "figures": figures,
         }
 

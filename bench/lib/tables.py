@@ -90,7 +90,8 @@ def steps_table(steps: Json) -> Iterator[str]:
         [["Step, in ms", *(f"{ms:.1f}" for _, ms in times)]],
     )
     if jump := largest_jump(steps):
-        yield f"One more sequence adds at most {jump[1]:.0%} to a step, after {jump[0]}."
+        count, share = jump
+        yield f"Among these, one more sequence adds at most {share:.0%} to a step, after {count}."
 
 
 def startup_table(start: Json) -> Iterator[str]:

@@ -9,7 +9,7 @@ namespace {
 
 // Twice the largest L2 cache of a GPU.
 constexpr std::size_t kColdBytes = 256 << 20;
-// Operands too small to fill that with so many copies stay in the cache of a real step too.
+// Operands too small to fill that with so many copies are timed from the cache.
 constexpr int kMaxCopies = 32;
 constexpr int kMaxGraphRuns = 512;
 constexpr int kSamples = 5;

@@ -29,8 +29,8 @@ class Workbench {
   // `duration` is about how many seconds a workload is timed for.
   Workbench(Device& device, double duration);
 
-  // Of one run among others in a graph, over more copies of the operands than a cache holds. It
-  // frees all operands afterwards.
+  // Of one run among others in a graph, over copies of the operands that, if large, no cache
+  // holds. It frees all operands afterwards.
   double seconds_of(const Workload& workload);
 
   Device& device() { return device_; }

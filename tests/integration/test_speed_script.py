@@ -93,8 +93,16 @@ def test_a_peer_behind_an_openai_api_stands_beside_weft(speed, serve, llama):
 
 
 def test_sequences_that_take_turns_are_no_step(speed, tmp_path):
-    assert speed("steps", sequences="2,5", max_num_seqs=4, step_lengths="4,500").returncode == 0
-    assert list(json.loads((tmp_path / "results.json").read_text())["steps"]["figures"]) == ["2"]
+    path = tmp_path / "results.json"
+    for _ in range(2):
+        result = speed("steps", sequences="2,5", max_num_seqs=4, step_lengths="4,500")
+        assert result.returncode == 0
+        assert "5 sequences did not decode together" in result.stderr
+        results = json.loads(path.read_text())
+        assert list(results["steps"]["figures"]) == ["2"]
+        # Nor does an earlier figure stand in.
+        results["steps"]["figures"]["5"] = 1
+        path.write_text(json.dumps(results))
 
 
 def test_a_damaged_file_of_results_is_named_and_kept(speed, tmp_path):
