@@ -293,7 +293,8 @@ class Parser {
     };
     // Unless typed, these are meant for `weft serve`, which may be listening there already.
     const std::vector<std::string> ignored = {"host",         "grpc-port",   "port",
-                                              "ssl-certfile", "ssl-keyfile", "ssl-cert-reqs"};
+                                              "ssl-certfile", "ssl-keyfile", "ssl-cert-reqs",
+                                              "worker-port",  "join-token",  "rejoin-timeout"};
     decide();
     read_variables(command, ignored);
     decide();

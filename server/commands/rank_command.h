@@ -11,6 +11,7 @@
 namespace weft {
 
 inline constexpr const char* kTokenVariable = "WEFT_JOIN_TOKEN";
+inline constexpr const char* kLineageVariable = "WEFT_RANK_LINEAGE";
 
 // No variable sets any of these, since those are meant for its parent.
 struct RankCommand {

@@ -1,6 +1,9 @@
 #include "weft/server/commands/worker_command.h"
 
+#include <fmt/core.h>
+
 #include <cstdlib>
+#include <random>
 #include <utility>
 
 #include "weft/server/commands/rank_command.h"
@@ -31,11 +34,14 @@ std::vector<Program> rank_programs(const WorkerCommand& command) {
   const Placement placement =
       place_ranks(command.placement, inspect_machine(command.placement.device));
   const std::vector<std::string> arguments = arguments_for_ranks(command);
+  std::random_device random;
   std::vector<Program> programs;
   for (int rank = 0; rank < placement.ranks; ++rank) {
     Program& program = programs.emplace_back(rank_program(placement, rank));
     program.arguments.insert(program.arguments.end(), arguments.begin(), arguments.end());
     program.environment.push_back(std::string(kTokenVariable) + "=" + command.join_token);
+    program.environment.push_back(
+        fmt::format("{}={:x}-{:x}", kLineageVariable, random(), random()));
   }
   return programs;
 }

@@ -33,10 +33,8 @@ void Keeper::run(const std::stop_token& stopped) {
     if (stopped.stop_requested()) return;
     if (!first_length_) throw std::runtime_error(label + life.cause);
     if (life.was_lost) {
-      // A client must not be able to end the server. But ranks that survive no step are to blame.
-      if (life.had_culprit && std::exchange(has_stepped_, false)) {
-        budget.refund(Replica::kLossesOfSuspect + 1);
-      }
+      // A client must not be able to end the server. Ranks that survive no step fail to warm up.
+      budget.refund(router_.take_excused_losses(options_.index));
       const std::optional<RestartBudget::Seconds> delay = budget.spend(life.service);
       if (!delay) {
         throw std::runtime_error(fmt::format("{}{}\n  no restart is left of --max-restarts {}",
@@ -75,8 +73,7 @@ Keeper::Life Keeper::live(const std::stop_token& stopped) {
   Life life{.was_lost = end.kind() != GroupEnded::Kind::kRequest};
   if (up_since) life.service = Clock::now() - *up_since;
   if (group) group->disconnect();
-  life.had_culprit = router_.vacate(options_.index, life.was_lost);
-  has_stepped_ |= replica && !replica->status().steps.empty();
+  router_.vacate(options_.index, life.was_lost);
   life.cause = workers_.dismiss(end);
   return life;
 }

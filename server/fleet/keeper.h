@@ -39,7 +39,6 @@ class Keeper {
   struct Life {
     std::string cause{};
     bool was_lost = true;  // If not, it was asked to end.
-    bool had_culprit = false;
     RestartBudget::Seconds service{};
   };
 
@@ -53,7 +52,6 @@ class Keeper {
   Router& router_;
   const KeeperOptions options_;
   std::optional<int> first_length_;  // Once it has started.
-  bool has_stepped_ = false;         // Since the last culprit.
 };
 
 }  // namespace weft

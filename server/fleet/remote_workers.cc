@@ -59,10 +59,14 @@ class RemoteWorkers::ReplicaRecruiter final : public Recruiter {
     std::unique_lock lock(pool_.mutex_);
     pool_.changed_.wait(lock, stopped, [this] { return pool_.all_have_come_; });
     // When two replicas restart at once, the first workers to come back may be from both.
-    pool_.changed_.wait_for(lock, stopped, pool_.options_.rejoin_timeout, [this] {
+    const auto is_as_before = [this] {
       const WorkerLinks best = pick_neighbours(pool_.usable(), ranks());
       return std::ssize(best) >= ranks_before_ && machines_of(best) <= machines_before_;
-    });
+    };
+    // While others serve, nobody would restart the server for a replica that had given up.
+    do {
+      pool_.changed_.wait_for(lock, stopped, pool_.options_.rejoin_timeout, is_as_before);
+    } while (!stopped.stop_requested() && pool_.groups_ > 0 && pool_.usable().empty());
     if (stopped.stop_requested()) throw GroupEnded::by_request();
     group_ = pick_neighbours(pool_.usable(), ranks());
     if (group_.empty()) {
@@ -71,6 +75,7 @@ class RemoteWorkers::ReplicaRecruiter final : public Recruiter {
     }
     for (const auto& worker : group_) std::erase(pool_.idle_, worker);
     --pool_.replicas_in_need_;
+    ++pool_.groups_;
     return group_;
   }
 
@@ -79,7 +84,7 @@ class RemoteWorkers::ReplicaRecruiter final : public Recruiter {
     ranks_before_ = static_cast<int>(group_.size());
     machines_before_ = machines_of(group_);
     const std::lock_guard lock(pool_.mutex_);
-    for (const auto& worker : group_) pool_.failed_starts_.erase(worker->info().name);
+    for (const auto& worker : group_) pool_.failed_starts_.erase(worker->info().lineage);
   }
 
   bool could_grow() override {
@@ -97,12 +102,13 @@ class RemoteWorkers::ReplicaRecruiter final : public Recruiter {
     const WorkerLinks group = std::exchange(group_, {});
     const std::lock_guard lock(pool_.mutex_);
     ++pool_.replicas_in_need_;
+    --pool_.groups_;
     if (!end.rank()) return end.what();
-    const std::string& name = group[*end.rank()]->info().name;
-    if (!has_started_ && ++pool_.failed_starts_[name] == kFailedStartsOfLostDevice) {
-      spdlog::warn("{} is left out until its `weft worker` is started again", name);
+    const WorkerInfo& blamed = group[*end.rank()]->info();
+    if (!has_started_ && ++pool_.failed_starts_[blamed.lineage] == kFailedStartsOfLostDevice) {
+      spdlog::warn("{} is left out until its `weft worker` is started again", blamed.name);
     }
-    return fmt::format("{} ({})", end.what(), name);
+    return fmt::format("{} ({})", end.what(), blamed.name);
   }
 
  private:
@@ -153,7 +159,7 @@ WorkerLinks RemoteWorkers::usable() {
   std::erase_if(idle_, [](const auto& worker) { return !worker->is_open(); });
   WorkerLinks workers = idle_;
   std::erase_if(workers, [this](const auto& worker) {
-    const auto failed = failed_starts_.find(worker->info().name);
+    const auto failed = failed_starts_.find(worker->info().lineage);
     return failed != failed_starts_.end() && failed->second >= kFailedStartsOfLostDevice;
   });
   return workers;

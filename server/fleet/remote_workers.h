@@ -49,7 +49,8 @@ class RemoteWorkers {
   std::optional<bool> on_gpus_;
   bool all_have_come_ = false;
   int replicas_in_need_ = 0;
-  std::map<std::string, int> failed_starts_;  // By a worker's name.
+  int groups_ = 0;
+  std::map<std::string, int> failed_starts_;  // By a worker's lineage.
 
   WorkerPort port_;
   Acceptor acceptor_;

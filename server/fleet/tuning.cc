@@ -150,7 +150,9 @@ Tactics choose_tactics(const ExecutorOptions& executor, Hardware hardware, Worke
                         fmt::format("{:016x}", std::hash<std::string>{}(key));
   if (const std::optional<Tuning> cached = read_cache(file, key, executor, hardware)) {
     spdlog::info("using the tuning in {}", file.string());
-    if (!cached->complete) spdlog::warn("it met its time limit; delete that file to tune again");
+    if (!cached->complete) {
+      spdlog::warn("the tuning met its time limit; to tune again, delete {}", file.string());
+    }
     return cached->tactics;
   }
   spdlog::info("tuning the overlap, once for this model and these devices");

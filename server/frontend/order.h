@@ -26,8 +26,8 @@ class JobListener {
 struct Order {
   struct Entry {
     Job job{};
-    // The groups that were lost in a row while it ran, without its getting on in between.
-    int losses = 0;
+    // The seats of the groups that were lost in a row while it ran, without its getting on.
+    std::vector<int> losses{};
   };
 
   std::vector<Entry> entries{};

@@ -43,7 +43,7 @@ void Replica::receive(int rank, StepResult result) {
   });
 }
 
-Remains Replica::evacuate(bool by_loss) {
+Remains Replica::evacuate(std::optional<int> lost_seat) {
   step_thread_.close();
   output_thread_.close();
   std::vector<JobId> ids;
@@ -54,13 +54,15 @@ Remains Replica::evacuate(bool by_loss) {
   Remains remains;
   for (const JobId id : ids) {
     OpenJob& open = open_jobs_.at(id);
-    if (by_loss && !set_aside_.contains(id) && scheduler_.is_running(id)) ++open.losses;
-    if (open.losses > kLossesOfSuspect) {
-      remains.had_culprit = true;
+    if (lost_seat && !set_aside_.contains(id) && scheduler_.is_running(id)) {
+      open.losses.push_back(*lost_seat);
+    }
+    if (std::ssize(open.losses) > kLossesOfSuspect) {
+      remains.excused = open.losses;
       open.listener->on_fault(fmt::format(
           "the ranks were lost {} times in a row under this request, the last time with no other "
           "request running, so it is not tried again",
-          open.losses));
+          open.losses.size()));
     }
     set_aside(id);
     // The jobs of a request have neighbouring ids.
@@ -114,7 +116,8 @@ void Replica::take(Order order) {
     // The steps that were in flight at the loss must have run again.
     open.outputs_to_acquit = (kMaxStepsInFlight + 1) * job.open_choices();
     for (int choice = 0; choice < job.choices; ++choice) open.choices[choice] = job.is_open(choice);
-    const bool must_wait = losses >= kLossesOfSuspect || isolated_ || !set_aside_.empty();
+    const bool must_wait =
+        std::ssize(losses) >= kLossesOfSuspect || isolated_ || !set_aside_.empty();
     set_aside_.emplace(id, std::move(job));
     if (!must_wait) schedule(id);
     open.on_cancel.emplace(order.cancelled, [this, id] { cancel(id); });
@@ -124,7 +127,7 @@ void Replica::take(Order order) {
 void Replica::isolate_suspects() {
   const auto is_suspect = [&](JobId id) {
     const auto open = open_jobs_.find(id);
-    return open != open_jobs_.end() && open->second.losses >= kLossesOfSuspect;
+    return open != open_jobs_.end() && std::ssize(open->second.losses) >= kLossesOfSuspect;
   };
   if (isolated_ && is_suspect(*isolated_)) return;
   isolated_.reset();
@@ -199,7 +202,7 @@ void Replica::complete(StepResult result) {
   std::vector<std::pair<std::shared_ptr<JobListener>, JobOutput>> deliveries;
   for (JobOutput& output : scheduler_.complete(std::move(result))) {
     OpenJob& open = open_jobs_.at(output.job);
-    if (open.losses > 0 && --open.outputs_to_acquit == 0) open.losses = 0;
+    if (!open.losses.empty() && --open.outputs_to_acquit == 0) open.losses.clear();
     std::shared_ptr<JobListener> listener = open.listener;
     if (output.finish) end_choice(output.job, output.choice);
     deliveries.emplace_back(std::move(listener), std::move(output));

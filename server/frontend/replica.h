@@ -54,7 +54,7 @@ struct ReplicaStatus {
 // What is left of a replica whose group has ended.
 struct Remains {
   std::vector<Order> orders{};  // Oldest first.
-  bool had_culprit = false;     // A request has been failed for it.
+  std::vector<int> excused{};   // The seat of each loss that a request has been failed for.
 };
 
 // Any thread may call, and no call waits for a step. Listeners run on a thread of their own, so the
@@ -72,8 +72,8 @@ class Replica {
   void submit(Order order);
   void receive(int rank, StepResult result);
   // Ends its threads, once Ranks::send can no longer block. Every output so far has been delivered
-  // when it returns, and later calls are dropped. `by_loss` counts against the running jobs.
-  Remains evacuate(bool by_loss);
+  // when it returns, and later calls are dropped. A `lost_seat` counts against the running jobs.
+  Remains evacuate(std::optional<int> lost_seat);
 
   // Those that have been submitted and have not ended.
   int open_choices() const { return submitted_choices_ + taken_choices_; }
@@ -85,7 +85,7 @@ class Replica {
     std::bitset<kMaxChoicesPerPrompt> choices;  // Those that are open.
     std::stop_token cancelled;
     std::optional<std::stop_callback<std::function<void()>>> on_cancel;
-    int losses = 0;
+    std::vector<int> losses{};
     int outputs_to_acquit = 0;  // After so many more, its losses are forgotten.
   };
 

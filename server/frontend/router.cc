@@ -55,23 +55,28 @@ void Router::seat(int index, Replica& replica) {
   for (Order& order : held) submit(std::move(order));
 }
 
-bool Router::vacate(int index, bool by_loss) {
+void Router::vacate(int index, bool by_loss) {
   std::unique_lock lock(mutex_);
   Seat& seat = seats_.at(index);
-  if (seat.replica == nullptr) return false;
+  if (seat.replica == nullptr) return;
   seat.takes_orders = false;
   tell_watcher();
   lock.unlock();
-  Remains remains = seat.replica->evacuate(by_loss);
+  Remains remains = seat.replica->evacuate(by_loss ? std::optional(index) : std::nullopt);
 
   lock.lock();
   seat.past = with_counts_of(seat.past, std::exchange(seat.replica, nullptr)->status());
   seat.past.ranks.clear();
   seat.past.load.kv_blocks_in_use = seat.past.load.kv_blocks_cached = 0;
   resumed_ += std::ssize(remains.orders);
+  for (const int excused : remains.excused) ++seats_.at(excused).excused_losses;
   lock.unlock();
   for (Order& order : remains.orders) submit(std::move(order));
-  return remains.had_culprit;
+}
+
+int Router::take_excused_losses(int index) {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(seats_.at(index).excused_losses, 0);
 }
 
 void Router::count_restart(int index) {

@@ -29,8 +29,11 @@ class Router {
 
   // The replica must last until vacate() has returned.
   void seat(int index, Replica& replica);
-  // Evacuates it. Returns whether a request was found to be the cause of the loss.
-  bool vacate(int index, bool by_loss);
+  // Evacuates it.
+  void vacate(int index, bool by_loss);
+  // How many of the seat's losses have been traced to a request since the last call. That may have
+  // happened at another seat, to which the request had moved.
+  int take_excused_losses(int index);
   void count_restart(int index);
 
   // From now on the server is not ready, but the requests that it has taken go on.
@@ -49,6 +52,7 @@ class Router {
   struct Seat {
     Replica* replica = nullptr;
     bool takes_orders = false;
+    int excused_losses = 0;
     PrefixMemory prefixes{};
     ReplicaStatus past{};  // The latest limits, and the counts of the earlier replicas.
   };

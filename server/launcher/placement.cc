@@ -13,8 +13,12 @@
 namespace weft {
 namespace {
 
+// After a reinstall, the file that has taken its place.
 std::filesystem::path this_program() {
-  return std::filesystem::read_symlink("/proc/self/exe");
+  constexpr std::string_view kReplaced = " (deleted)";
+  std::string path = std::filesystem::read_symlink("/proc/self/exe");
+  if (path.ends_with(kReplaced)) path.resize(path.size() - kReplaced.size());
+  return path;
 }
 
 std::filesystem::path cuda_worker_path() {

@@ -43,8 +43,10 @@ class Child {
  private:
   void bury(const Exit& exit) {
     if (!exit.status) spdlog::warn("process {} {}", process_->pid(), exit.text);
-    is_refused_ = exit.status == kRefusedStatus;
-    pause_ = exit.status == 0 ? kTick : is_refused_ ? kAfterRefusal : kAfterFailure;
+    const bool was_turned_away = exit.status == kRefusedStatus || exit.status == kUnreadyStatus;
+    is_refused_ = exit.status == kRefusedStatus || (was_turned_away && !has_worked_);
+    has_worked_ |= !was_turned_away;
+    pause_ = exit.status == 0 ? kTick : was_turned_away ? kAfterRefusal : kAfterFailure;
     process_.reset();
   }
 
@@ -55,6 +57,7 @@ class Child {
   std::chrono::milliseconds silence_{};
   std::chrono::milliseconds pause_{};  // Until the next start.
   bool is_refused_ = false;
+  bool has_worked_ = false;
 };
 
 }  // namespace

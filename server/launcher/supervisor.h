@@ -11,6 +11,8 @@ namespace weft {
 
 // The exit status of a program that expects to fail again.
 inline constexpr int kRefusedStatus = 3;
+// Counts as that one, unless the program has worked before: then its trouble may pass.
+inline constexpr int kUnreadyStatus = 4;
 
 // Returns true once stopped, and false once the last exit of each program has had kRefusedStatus.
 // Each must call show_life(), and is killed if it falls silent for `timeout`.

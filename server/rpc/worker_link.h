@@ -20,7 +20,8 @@ class Report;
 struct WorkerInfo {
   RankInfo rank{};
   std::string machine{};  // Equal for the containers of one host.
-  std::string name{};     // Its successors on the same device have the same one.
+  std::string name{};     // For people.
+  std::string lineage{};  // Its successors under the same `weft worker` have the same one.
   std::size_t device_bytes = 0;
   int ranks_on_device = 1;  // Of any replica, itself included.
   int sm_count = 0;

@@ -39,6 +39,7 @@ WorkerInfo info_of(const wire::Hello& hello, const WorkerTerms& terms) {
           .machine = hello.machine(),
           .name = fmt::format("{} of process {} on {}", hello.device(), hello.supervisor(),
                               hello.host()),
+          .lineage = hello.lineage(),
           .device_bytes = hello.device_bytes(),
           .ranks_on_device = std::max(hello.ranks_on_device(), 1),
           .sm_count = hello.sm_count(),

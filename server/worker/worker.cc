@@ -64,6 +64,9 @@ class Worker {
     return stream_->Finish();
   }
 
+  // Whether it could not open its device or its files.
+  bool is_unready() const { return is_unready_; }
+
  private:
   // After a failure the worker only waits to be dismissed, so that the front-end learns the cause
   // before it sees any exit.
@@ -105,10 +108,11 @@ class Worker {
   void say_hello() {
     wire::Report report;
     wire::Hello& hello = *report.mutable_hello() = describe_process();
+    hello.set_lineage(options_.lineage);
     try {
-      if (!model_folder_.empty()) {
-        hello.set_checkpoint(checkpoint_fingerprint(model_folder_, with_weights_));
-      }
+      if (!model_folder_.empty())
+        checkpoint_ = checkpoint_fingerprint(model_folder_, with_weights_);
+      hello.set_checkpoint(checkpoint_);
       RankDevice opened = options_.open_device();
       device_ = std::move(opened.device);
       on_cpu_ = device_->info().kind == DeviceKind::kCpu;
@@ -119,7 +123,7 @@ class Worker {
       hello.set_ranks_on_device(options_.ranks_on_device);
       hello.set_sm_count(device_->info().sm_count);
     } catch (const std::exception& error) {
-      failed_ = true;
+      failed_ = is_unready_ = true;
       hello.set_problem(error.what());
     }
     send(report);
@@ -164,6 +168,10 @@ class Worker {
     ExecutorOptions options = from_wire(command.executor());
     options.model_folder = model_folder_;
     executor_.emplace(*device_, *group_, options);
+    // A spare may have waited for days since its hello.
+    if (checkpoint_fingerprint(model_folder_, with_weights_) != checkpoint_) {
+      throw std::runtime_error("its checkpoint has changed on disk since it joined");
+    }
     wire::Loaded loaded;
     loaded.set_dtype(std::string(name_of(executor_->dtype())));
     const auto& [schemes, fallbacks] = executor_->quantized();
@@ -231,6 +239,8 @@ class Worker {
   bool stream_closed_ = false;
   std::atomic<std::uint64_t> epoch_ = 0;
   std::atomic<bool> failed_ = false;
+  std::atomic<bool> is_unready_ = false;
+  std::uint64_t checkpoint_ = 0;
 
   StallWatch stalls_;
   std::atomic<bool> on_cpu_ = false;
@@ -248,9 +258,11 @@ class Worker {
 };
 
 [[noreturn]] void leave(const WorkerOptions& options, const std::string& cause, int status) {
-  // A front-end tells of its own children's troubles.
-  if (!options.frontend.address.empty()) {
-    spdlog::error("the worker cannot serve {}: {}", options.frontend.address, cause);
+  const std::string& address = options.frontend.address;
+  // A front-end tells of its own children's troubles, but does not see them leave at its door.
+  if (!address.empty() || status == kRefusedStatus) {
+    spdlog::error("the worker cannot serve {}: {}", address.empty() ? "its parent" : address,
+                  cause);
   }
   std::_Exit(status);
 }
@@ -263,7 +275,8 @@ void run_worker(const WorkerOptions& options) {
     const grpc::Status status = worker.run();
     if (status.error_code() == grpc::CANCELLED) std::_Exit(EXIT_SUCCESS);  // Dismissed.
     const bool is_refusal = status.error_code() == grpc::FAILED_PRECONDITION;
-    leave(options, status.error_message(), is_refusal ? kRefusedStatus : EXIT_FAILURE);
+    const int refused = worker.is_unready() ? kUnreadyStatus : kRefusedStatus;
+    leave(options, status.error_message(), is_refusal ? refused : EXIT_FAILURE);
   } catch (const TurnedAway& refusal) {
     leave(options, refusal.what(), kRefusedStatus);
   }

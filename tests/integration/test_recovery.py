@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import time
 
@@ -132,10 +133,10 @@ def test_a_checkpoint_that_changed_is_not_loaded_under_open_requests(serve_long,
     assert "its checkpoint is not the one" in stream.error()
 
 
-def test_a_request_that_ends_its_ranks_fails_alone_and_costs_no_restarts(serve_long):
+def test_a_request_that_ends_its_ranks_fails_alone_and_costs_no_restarts(serve_long, llama):
     server = serve_long(max_restarts=3, max_restart_delay=0)
-    expected = server.generate([1, 2, 3], max_tokens=8)
-    for earlier in (0, 3):
+    # As from a client that tries again, with no step finished in between.
+    for earlier in (0, 3, 6):
         poison = server.submit([earlier] * 16_000, max_tokens=1)
         for losses in range(earlier + 1, earlier + 4):
             wait_until(lambda: server.replica().running_requests, "the request to run")
@@ -143,7 +144,17 @@ def test_a_request_that_ends_its_ranks_fails_alone_and_costs_no_restarts(serve_l
             server.wait_for_restarts(losses)
         assert poison.exception().code() == grpc.StatusCode.INTERNAL
         assert "lost 3 times in a row under this request" in poison.exception().details()
-        assert server.generate([1, 2, 3], max_tokens=8) == expected
+    answer = server.generate(llama.prompts[1], max_tokens=len(llama.answers[1]), ignore_eos=True)
+    assert answer.token_ids == llama.answers[1]
+
+
+def test_ranks_start_again_after_the_program_was_reinstalled(serve_long, gpus, build):
+    server = serve_long(build=gpus.build, max_restarts=1)
+    expected = server.generate([1, 2, 3], max_tokens=8)
+    (gpus.build.programs / "weft").unlink()
+    shutil.copy(build.programs / "weft", gpus.build.programs)
+    os.kill(server.worker_pids()[0], signal.SIGKILL)
+    assert server.generate([1, 2, 3], max_tokens=8) == expected
 
 
 def test_replicas_share_the_load_and_a_prefix_stays_with_one(serve_long):

@@ -27,6 +27,7 @@ from harness import flags, kill_group, wait_until
 from processes import children, living_process
 
 TOKEN = "a-made-up-token"
+FOR_WORKERS = {"worker_port": 0, "join_token": TOKEN}
 
 
 class Worker:
@@ -59,14 +60,17 @@ def join(build, tmp_path_factory):
         yield start
 
 
+def worker_address(server):
+    return wait_until(lambda: re.search(r"workers on (\S+)\n", server.log), "the port")[1]
+
+
 @pytest.fixture
 def front_end(serve_long):
     """Returns a server that waits for its workers, and their address."""
 
     def start(**options):
-        server = serve_long(**{"worker_port": 0, "join_token": TOKEN} | options, wait=False)
-        found = wait_until(lambda: re.search(r"workers on (\S+)\n", server.log), "the port")
-        return server, found[1]
+        server = serve_long(**FOR_WORKERS | options, wait=False)
+        return server, worker_address(server)
 
     return start
 
@@ -145,6 +149,65 @@ def test_a_spare_takes_over_at_once(front_end, join):
     busy = living_process(server.worker_pids()[0]).parent
     kill_group(next(worker.process for worker in workers if worker.process.pid == busy))
     server.wait_for_restarts(1)
+
+
+def test_a_spare_does_not_load_a_checkpoint_that_changed_while_it_waited(front_end, join, llama):
+    server, address = front_end(tp=1, max_restarts=1)
+    first = join(address)
+    server.wait_until_ready()
+    join(address)
+    wait_until(lambda: server.log.count("has joined") == 2, "the spare")
+    llama.write_tensors({name: -tensor for name, tensor in llama.tensors().items()})
+    kill_group(first.process)
+    assert server.process.wait(END_TIMEOUT_S) == 1
+    assert "its checkpoint has changed on disk since it joined" in server.log
+
+
+def test_a_replica_waits_for_its_workers_for_as_long_as_another_serves(front_end, join):
+    server, address = front_end(dp=2, tp=1, rejoin_timeout=0.1, max_restarts=1)
+    workers = [join(address), join(address)]
+    server.wait_until_ready()
+    kill_group(workers[0].process)
+    time.sleep(1)
+    join(address)
+    server.wait_for_restarts(1)
+
+
+def test_a_worker_that_has_served_outlasts_a_passing_fault(front_end, join, llama, tmp_path):
+    server, address = front_end(tp=1)
+    folder = shutil.copytree(llama.folder, tmp_path / "mounted")
+    worker = join(address, model=folder)
+    server.wait_until_ready()
+    folder.rename(tmp_path / "away")
+    os.kill(server.worker_pids()[0], signal.SIGKILL)
+    wait_until(lambda: "cannot serve" in worker.log, "the rank to be turned away")
+    (tmp_path / "away").rename(folder)
+    server.wait_for_restarts(1)
+
+
+def test_a_worker_that_was_left_out_may_come_back_with_the_same_process_id(
+    build, serve, real_model, join
+):
+    as_process_1 = build.under(*need_namespaces("--pid", "--fork", "--mount-proc"))
+    # This model loads slowly enough for a kill to fall inside its start.
+    server = serve(real_model, max_restarts=99, max_restart_delay=0, wait=False, **FOR_WORKERS)
+    address = worker_address(server)
+    worker = join(address, build=as_process_1)
+    server.wait_until_ready()
+    (supervisor,) = children(worker.process.pid)
+    while "is left out" not in server.log:
+        starts = server.log.count("rank 0 is process")
+        (rank,) = children(supervisor.pid)
+        os.kill(rank.pid, signal.SIGKILL)
+        wait_until(
+            lambda n=starts: (
+                server.log.count("rank 0 is process") > n or "is left out" in server.log
+            ),
+            "the next start",
+        )
+    kill_group(worker.process)
+    join(address, build=as_process_1)
+    wait_for_health(server, True)
 
 
 def test_without_workers_the_restarts_run_out(front_end, join):

@@ -48,7 +48,7 @@ def test_steps_run_as_the_cache_says_unless_it_is_stale_or_damaged(serve, llama,
 
     assert "time limit" not in server.log
     cache.write_text(f"{key}\n{entries}cut short\n")
-    assert "met its time limit; delete that file" in start().log
+    assert f"met its time limit; to tune again, delete {cache}" in start().log
 
     assert "tuned 64 tokens" in start(quantization="int8").log
     assert "tuned 64 tokens" in start(kv_cache_dtype="fp8").log

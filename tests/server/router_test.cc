@@ -164,7 +164,8 @@ TEST_F(RouterTest, NoTokenIsLostOrRepeatedOverLossesAtRandomSteps) {
     const auto is_frozen = [&] { return ranks.second_rank == FakeRanks::Rank::kSilent; };
     ASSERT_TRUE(eventually([&] { return is_frozen() || ranks.replica.open_choices() == 0; }));
     if (!is_frozen()) break;
-    EXPECT_FALSE(router_.vacate(index, /*by_loss=*/true));
+    router_.vacate(index, /*by_loss=*/true);
+    EXPECT_EQ(router_.take_excused_losses(index), 0);
   }
   EXPECT_GT(losses, 20);
   for (int index = 0; index < 2; ++index) router_.vacate(index, /*by_loss=*/false);
@@ -193,10 +194,14 @@ TEST_F(RouterTest, OnlyTheRequestThatEndsItsRanksWhileAloneFails) {
     };
   };
   for (int loss = 1; loss <= 3; ++loss) {
-    FakeRanks& ranks = start(0, arm);
+    const int seat = loss == 2 ? 1 : 0;
+    FakeRanks& ranks = start(seat, arm);
     ASSERT_TRUE(eventually([&] { return ranks.second_rank == FakeRanks::Rank::kSilent; }));
-    EXPECT_EQ(router_.vacate(0, /*by_loss=*/true), loss == 3);
+    router_.vacate(seat, /*by_loss=*/true);
+    EXPECT_EQ(router_.take_excused_losses(0), loss == 3 ? 2 : 0);
+    EXPECT_EQ(router_.take_excused_losses(1), loss == 3 ? 1 : 0);
   }
+  EXPECT_EQ(router_.take_excused_losses(0), 0);
   EXPECT_THAT(culprit->error(), HasSubstr("fault: the ranks were lost 3 times in a row"));
   start(0, arm);
   ASSERT_TRUE(eventually([&] { return first->finished == 1 && others->finished == 2; }));

@@ -94,6 +94,12 @@ TEST(ConfigFile, ReadsTheItemsOfAListOneByOne) {
               ElementsAre("row6", "it's, ]", "a b", "\n\"", "null"));
 }
 
+TEST(ConfigFile, AClientTakesThatOfAServerWithJoiningWorkers) {
+  const TempFolder folder;
+  const auto file = folder.write("weft.yaml", "worker-port: 1\njoin-token: t\nrejoin-timeout: 2");
+  EXPECT_NO_THROW(parse<ClientCommand>({"generate", "p", "--config", file.c_str()}));
+}
+
 TEST(ConfigFile, TakesAByteOrderMarkAnyLineEndAndNull) {
   const ServeOptions options =
       with_config("\uFEFFmodel: m\rtp: 2\rserved-model-name: null\rthreads: ~");
