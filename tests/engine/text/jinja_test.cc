@@ -59,11 +59,16 @@ std::string printing(const std::string& expression) {
   return "{{ " + expression + " }}";
 }
 
-// A quarter of what a thread gets by default.
+#ifdef __SANITIZE_ADDRESS__
+constexpr size_t kStackBytes = 8 << 20;  // The guards around variables make frames far larger.
+#else
+constexpr size_t kStackBytes = 2 << 20;  // A quarter of what a thread gets by default.
+#endif
+
 void on_small_stack(std::function<void()> action) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, size_t{2} << 20);
+  pthread_attr_setstacksize(&attributes, kStackBytes);
   const auto run = [](void* function) -> void* {
     (*static_cast<std::function<void()>*>(function))();
     return nullptr;
