@@ -153,7 +153,7 @@ def test_a_step_that_outlasts_the_worker_timeout_is_no_freeze(serve, real_model)
     sizes = {"max_model_len": 8192, "max_num_batched_tokens": 8192, "kv_cache_memory_bytes": "1G"}
     server = serve(real_model, tp=2, dtype="float32", worker_timeout=2, **sizes)
     # However fast the machine is, one of these prompts takes long enough.
-    for tokens in (1024, 2048, 4096, 8000):
+    for tokens in (64, 256, 1024, 2048, 4096, 8000):
         start, answer = time.monotonic(), server.submit([tokens] * tokens, max_tokens=1)
         while not answer.done():
             assert ask(server, "/health").status == 200
