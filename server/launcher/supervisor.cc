@@ -25,13 +25,15 @@ class Child {
 
   void tick() {
     if (!process_) {
-      if ((pause_ -= kTick).count() > 0) return;
+      pause_ -= kTick;
+      if (pause_.count() > 0) return;
       process_.emplace(program_);
       age_ = silence_ = {};
     }
     if (const std::optional<Exit> exit = process_->wait_for({})) return bury(*exit);
+    age_ += kTick;
     // By now it would have been refused again.
-    if ((age_ += kTick) > kAfterRefusal) is_refused_ = false;
+    if (age_ > kAfterRefusal) is_refused_ = false;
     char signs[64];
     silence_ = recv(process_->socket(), signs, sizeof signs, 0) > 0 ? kTick : silence_ + kTick;
     if (silence_ <= timeout_) return;
