@@ -1,6 +1,8 @@
 weft_library(model
   SOURCES
     attention_cost.cc
+    expert_loader.cc
+    experts_stage.cc
     families/common.cc
     families/gpt2.cc
     families/llama.cc

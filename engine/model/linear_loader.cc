@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <stdexcept>
 #include <utility>
 
 namespace weft {
@@ -38,7 +39,7 @@ std::string describe(const Scheme& scheme, std::optional<RowFormat> inputs) {
 }
 
 // The quantized inputs that a Gemm can multiply this layer by, if any.
-std::optional<RowFormat> gemm_inputs(const StoredLayer& layer) {
+std::optional<RowFormat> gemm_inputs(const StoredLayer& layer, Projection::Role role) {
   using enum Scaling::Kind;
   const Scheme& scheme = layer.scheme;
   const Scheme::Inputs& inputs = *scheme.inputs;
@@ -48,7 +49,7 @@ std::optional<RowFormat> gemm_inputs(const StoredLayer& layer) {
     return RowFormat(inputs.dtype, {kPerGroup});
   }
   if (scheme.group > 0 || inputs.grouped) return std::nullopt;
-  if (!inputs.dynamic)
+  if (!inputs.dynamic && role != Projection::Role::kExpert)
     return RowFormat(inputs.dtype, {kFixed, layer.input_zero, layer.input_scale});
   return RowFormat(inputs.dtype, {inputs.symmetric ? kPerRow : kAsymmetric});
 }
@@ -94,6 +95,27 @@ Linear LinearLoader::row_parallel(const Projection& projection) {
   return load({&part, 1});
 }
 
+Linear LinearLoader::stacked(std::span<const Projection> projections, const Projection& model) {
+  const auto refuse = [](const Projection& projection, std::string_view problem) {
+    throw std::runtime_error(
+        fmt::format("{} {}, which Weft cannot multiply in one product with the other experts\n"
+                    "  try another checkpoint, or one of floats with --quantization",
+                    projection.module.name, problem));
+  };
+  const Part first = plan(model, read(model));
+  if (!first.dense && model.outputs.padded % kPanelRows != 0) {
+    refuse(model, "has quantized outputs that are no multiple of 16");
+  }
+  std::vector<Part> parts;
+  for (const Projection& projection : projections) {
+    const Part& part = parts.emplace_back(plan(projection, read(projection)));
+    if (!part.grouping.order.empty()) refuse(projection, "has its groups in act-order");
+    if (!can_follow(first, part))
+      refuse(projection, "has another format than " + model.module.name);
+  }
+  return load(parts);
+}
+
 std::optional<Linear> LinearLoader::quantized_head(const Projection& head) {
   std::shared_ptr<const StoredLayer> stored = read(head);
   if (!stored) return std::nullopt;
@@ -116,7 +138,7 @@ LinearLoader::Part LinearLoader::plan(const Projection& projection,
 }
 
 std::optional<RowFormat> LinearLoader::plan_floats(const Projection& projection) {
-  if (!options_.quantize) return options_.dtype;
+  if (!options_.quantize || projection.role == Projection::Role::kRouter) return options_.dtype;
   Scheme scheme{.inputs = Scheme::Inputs()};
   std::optional<RowFormat> inputs;
   if (options_.quantize == Coding::kUint4) {
@@ -140,9 +162,11 @@ std::optional<RowFormat> LinearLoader::plan_codes(const Projection& projection,
     inputs.reset();
   };
   if (layer.scheme.inputs) {
-    inputs = gemm_inputs(layer);
+    inputs = gemm_inputs(layer, projection.role);
     if (projection.module.is_head) {
       fall_back("the head reads floats");
+    } else if (projection.role == Projection::Role::kRouter) {
+      fall_back("a router reads floats");
     } else if (!inputs) {
       fall_back("no 8-bit GEMM takes their weights");
     } else if (inputs->dtype == DType::kF8 && !options_.multiplies_fp8) {

@@ -13,11 +13,18 @@
 namespace weft {
 
 struct Projection {
+  enum class Role : std::uint8_t {
+    kLayer,
+    kRouter,  // It reads floats, and is not quantized while loading.
+    kExpert,  // Rows are quantized before they are routed, so no expert can have its own scale.
+  };
+
   ModuleSpec module;
   bool has_bias = false;
   Share outputs{{0, module.outputs}};
   Share inputs{{0, module.inputs}};
   int input_unit = 0;  // Any rank's inputs start on a multiple of this, or of 128 if it is 0.
+  Role role = Role::kLayer;
 };
 
 class LinearLoader {
@@ -37,6 +44,8 @@ class LinearLoader {
   Linear column_parallel(std::span<const Projection> projections);
   // Without its bias.
   Linear row_parallel(const Projection& projection);
+  // As one GEMM, without biases. All must be in the format of `model`, which every rank names.
+  Linear stacked(std::span<const Projection> projections, const Projection& model);
   // Empty if it is stored as floats. It reads floats in any case.
   std::optional<Linear> quantized_head(const Projection& head);
 

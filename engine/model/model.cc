@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "weft/engine/model/expert_loader.h"
 #include "weft/engine/model/linear_loader.h"
 #include "weft/engine/model/stages.h"
 #include "weft/engine/model/stored_names.h"
@@ -52,7 +53,7 @@ class ModelLoader {
     for (int layer = 0; layer < std::ssize(spec_.layers); ++layer) {
       const std::string scope = fmt::format("{}{}.{}.", prefix_, names_.layers, layer);
       add_attention(scope, layer);
-      add_mlp(scope);
+      spec_.layers[layer].has_experts ? add_experts(scope) : add_mlp(scope);
     }
     model_.attention_cost = AttentionCost(spec_, prevailing_format());
     request_input(prefix_ + names_.final_norm, options_.dtype);
@@ -147,6 +148,15 @@ class ModelLoader {
                                 .down = linears_.row_parallel(down)};
     request_input(scope + names_.mlp_norm, parts.up.input_format());
     add(std::make_unique<MlpStage>(parts), seam_after(down));
+  }
+
+  void add_experts(const std::string& scope) {
+    auto stage = std::make_unique<ExpertsStage>(
+        load_experts(spec_, scope, options_.rank, options_.dtype, linears_));
+    for (const RowFormat& format : stage->input_formats()) {
+      request_input(scope + names_.mlp_norm, format);
+    }
+    add(std::move(stage), {});
   }
 
   void add(std::unique_ptr<Stage> stage, SeamSpec seam) {

@@ -13,6 +13,14 @@
 
 namespace weft {
 
+struct ExpertNames {
+  std::string router{};
+  std::string list{};  // Followed by the expert's index, and then one of:
+  std::string gate{};
+  std::string up{};
+  std::string down{};
+};
+
 // Names of modules, without ".weight". An empty name is a module that the model does not have.
 struct ModuleNames {
   std::string prefix;  // Before all names but the head's, unless the checkpoint leaves it out.
@@ -33,13 +41,23 @@ struct ModuleNames {
   std::string mlp_gate{};
   std::string mlp_up;
   std::string mlp_down;
+  ExpertNames experts{};
   std::string final_norm;
   std::string head = "lm_head";
 };
 
 struct LayerSpec {
   float attention_scale = 1;
-  int window = 0;  // See Attention::window.
+  int window = 0;            // See Attention::window.
+  bool has_experts = false;  // In place of the MLP.
+};
+
+// Each expert is a gated MLP without biases. See RouteTokens.
+struct ExpertSpec {
+  int count = 0;
+  int per_token = 0;
+  int width = 0;
+  bool renormalize = true;
 };
 
 struct ModelSpec {
@@ -54,6 +72,7 @@ struct ModelSpec {
   int kv_heads = 0;
   int head_size = 0;
   std::vector<LayerSpec> layers{};
+  ExpertSpec experts{};
 
   NormKind norm = NormKind::kRms;  // Layer norms have a bias.
   float norm_epsilon = 0;

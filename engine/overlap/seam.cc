@@ -72,6 +72,7 @@ void Seam::scatter(const SeamSpec& spec, Range rows, Stream& stream) {
 AddNorm Seam::add_norm(const SeamSpec& spec, Range rows) const {
   const Matrix residual = residual_.slice_rows(rows);
   AddNorm op{.branch = partial(rows),
+             .branch_scale = {.global = spec.branch_scale},
              .bias = spec.bias,
              .branch_norm = spec.branch_norm,
              .residual_in = spec.residual == SeamSpec::Residual::kStart ? Matrix{} : residual,

@@ -59,15 +59,25 @@ Linear Linear::without_bias() const {
   return plain;
 }
 
+Linear Linear::per_expert(int experts) const {
+  kChecker.that(parts_.size() == 1 && experts > 0 && outputs() % experts == 0,
+                "the layer is not one GEMM with equal outputs for each expert");
+  Linear one = *this;
+  one.shape_.outputs /= experts;
+  one.parts_.front().outputs = {0, one.outputs()};
+  return one;
+}
+
 void Linear::apply(const Rows& x, const Matrix& out, Stream& stream, GemmChoice gemm) const {
   kChecker.that(
       std::ranges::count(parts_, input_format(), &Part::input_format) == std::ssize(parts_),
       "a layer whose parts read different formats needs an arena");
   kChecker.matrix("out", out, out.dtype, x.values.rows, outputs());
-  for (const Part& part : parts_) multiply(part, x, out, stream, gemm);
+  for (const Part& part : parts_) multiply(part, x, out, stream, gemm, {});
 }
 
-Matrix Linear::apply(const Rows& x, DType dtype, const Context& ctx) const {
+Matrix Linear::apply(const Rows& x, DType dtype, const Context& ctx,
+                     const ExpertBlocks& by_expert) const {
   const Matrix out = ctx.arena.matrix(dtype, x.values.rows, outputs());
   for (const Part& part : parts_) {
     Rows input = x;
@@ -75,23 +85,23 @@ Matrix Linear::apply(const Rows& x, DType dtype, const Context& ctx) const {
       input = ctx.arena.rows(part.input_format, x.values.rows, inputs());
       ctx.stream.launch(Activate{.x = x.values, .out = input});
     }
-    multiply(part, input, out, ctx.stream, ctx.gemm);
+    multiply(part, input, out, ctx.stream, ctx.gemm, by_expert);
   }
   return out;
 }
 
 Rows Linear::apply_gated(const Rows& x, DType dtype, Activation function, const Linear& next,
-                         const Context& ctx) const {
+                         const Context& ctx, const ExpertBlocks& by_expert) const {
   const int width = next.inputs();
   const auto* dense = parts_.size() == 1 ? std::get_if<Dense>(&parts_.front().weights) : nullptr;
   if (dense == nullptr || dense->multiply) {
-    const Matrix both = apply(x, dtype, ctx);
+    const Matrix both = apply(x, dtype, ctx, by_expert);
     return next.activated_input(function, both.slice_cols({0, width}),
                                 both.slice_cols({width, 2 * width}), ctx);
   }
   const Matrix both = ctx.arena.matrix(dtype, x.values.rows, outputs());
   const Rows out = ctx.arena.rows(next.input_format(), x.values.rows, width);
-  ctx.stream.launch(GatedGemm{dense->product(x, bias_, both, ctx.gemm), function, out});
+  ctx.stream.launch(GatedGemm{dense->product(x, bias_, both, ctx.gemm, by_expert), function, out});
   return out;
 }
 
@@ -118,27 +128,31 @@ Tail Linear::deferred(const Rows& x) const {
   };
 }
 
-Gemm Linear::Dense::product(const Rows& x, const Matrix& bias, const Matrix& out,
-                            GemmChoice gemm) const {
+Gemm Linear::Dense::product(const Rows& x, const Matrix& bias, const Matrix& out, GemmChoice gemm,
+                            const ExpertBlocks& by_expert) const {
   return {.x = x,
           .w = weight,
           .w_sums = sums,
           .bias = bias,
           .out = out,
           .sm_budget = gemm.sm_budget,
-          .engine = gemm.engine};
+          .engine = gemm.engine,
+          .by_expert = by_expert};
 }
 
 void Linear::multiply(const Part& part, const Rows& x, const Matrix& out, Stream& stream,
-                      GemmChoice gemm) const {
+                      GemmChoice gemm, const ExpertBlocks& by_expert) const {
   kChecker.optional("bias", bias_, out.dtype, 1, outputs());
   const Matrix bias = bias_.present() ? bias_.slice_cols(part.outputs) : Matrix{};
   if (const auto* packed = std::get_if<PackedWeights>(&part.weights)) {
-    return stream.launch(
-        PackedGemm{.x = x.values, .w = *packed, .bias = bias, .out = out.slice_cols(part.outputs)});
+    return stream.launch(PackedGemm{.x = x.values,
+                                    .w = *packed,
+                                    .bias = bias,
+                                    .out = out.slice_cols(part.outputs),
+                                    .by_expert = by_expert});
   }
   const auto& dense = std::get<Dense>(part.weights);
-  const Gemm op = dense.product(x, bias, out.slice_cols(part.outputs), gemm);
+  const Gemm op = dense.product(x, bias, out.slice_cols(part.outputs), gemm, by_expert);
   dense.multiply ? dense.multiply(op, stream) : stream.launch(op);
 }
 

@@ -43,11 +43,15 @@ class Linear {
 
   const Matrix& bias() const { return bias_; }
   Linear without_bias() const;
+  // Takes the weights of its one GEMM as those of so many experts, one below the other. Its outputs
+  // are then one expert's, and it multiplies only rows that are sorted `by_expert`.
+  Linear per_expert(int experts) const;
 
   // Refuses a layer that has to quantize its input.
   void apply(const Rows& x, const Matrix& out, Stream& stream, GemmChoice gemm = {}) const;
   // Into the arena.
-  Matrix apply(const Rows& x, DType dtype, const Context& ctx) const;
+  Matrix apply(const Rows& x, DType dtype, const Context& ctx,
+               const ExpertBlocks& by_expert = {}) const;
   // What that takes from the arena.
   std::size_t scratch_bytes(DType dtype, int rows) const;
 
@@ -57,7 +61,7 @@ class Linear {
 
   // The same for `next`, of the two halves of this layer's result.
   Rows apply_gated(const Rows& x, DType dtype, Activation function, const Linear& next,
-                   const Context& ctx) const;
+                   const Context& ctx, const ExpertBlocks& by_expert = {}) const;
 
   Tail deferred(const Rows& x) const;
 
@@ -67,7 +71,8 @@ class Linear {
     const std::int32_t* sums = nullptr;
     Multiply multiply{};
 
-    Gemm product(const Rows& x, const Matrix& bias, const Matrix& out, GemmChoice gemm) const;
+    Gemm product(const Rows& x, const Matrix& bias, const Matrix& out, GemmChoice gemm,
+                 const ExpertBlocks& by_expert) const;
   };
   // One GEMM.
   struct Part {
@@ -76,8 +81,8 @@ class Linear {
     Range outputs;
   };
 
-  void multiply(const Part& part, const Rows& x, const Matrix& out, Stream& stream,
-                GemmChoice gemm) const;
+  void multiply(const Part& part, const Rows& x, const Matrix& out, Stream& stream, GemmChoice gemm,
+                const ExpertBlocks& by_expert) const;
 
   Shape shape_;
   std::vector<Part> parts_;

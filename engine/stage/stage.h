@@ -58,6 +58,7 @@ struct SeamSpec {
     RowFormat format;
   };
 
+  float branch_scale = 1;
   Matrix bias{};  // Whole on every rank, since it is added after the reduction.
   Norm branch_norm{};
   Residual residual = Residual::kSum;

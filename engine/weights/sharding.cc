@@ -40,6 +40,14 @@ Share share_columns(int width, Rank rank) {
   return {range, round_up(range.size(), kColumnAlignment)};
 }
 
+ExpertShare share_experts(int experts, int width, Rank rank) {
+  constexpr int kLeastUnits = 4;  // Which also keeps the shares within a quarter of each other.
+  if (experts < rank.count || width / rank.count >= kLeastUnits * kColumnUnit) {
+    return {{0, experts}, share_columns(width, rank)};
+  }
+  return {deal(experts, rank), share_columns(width, {})};
+}
+
 Share share_vocabulary(int size, Rank rank) {
   const int padded = round_up(ceil_div(size, rank.count), kVocabularyAlignment);
   return {scaled({rank.index, rank.index + 1}, padded, size), padded};

@@ -38,6 +38,15 @@ HeadShare share_heads(int query_heads, int kv_heads, int head_size, Rank rank);
 // MLP columns, in units of 128.
 Share share_columns(int width, Rank rank);
 
+struct ExpertShare {
+  Range experts;  // Never empty.
+  Share columns;  // Of each.
+};
+
+// Wide experts are cut by columns, which loads all ranks alike whatever the routing. Narrow ones
+// would leave products too small for their tiles, and are dealt out whole.
+ExpertShare share_experts(int experts, int width, Rank rank);
+
 // Padded to the same size on every rank, as the all-gather of the logits needs.
 Share share_vocabulary(int size, Rank rank);
 

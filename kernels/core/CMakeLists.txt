@@ -5,6 +5,8 @@ weft_library(kernels_core
     check.cc
     copy_blocks.cc
     dtype.cc
+    expert_blocks.cc
+    experts.cc
     gated_gemm.cc
     gemm.cc
     lookup.cc

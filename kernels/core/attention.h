@@ -40,11 +40,18 @@ struct HeadMap {
   }
 };
 
-// Rotates the first 2 * pairs elements of a head, pairing i with i + pairs, by the float32 angle
-// position * frequencies[i].
+// Rotates the first 2 * pairs elements of a head, pair i by the float32 angle
+// position * frequencies[i], and multiplies them by `magnitude`.
 struct Rotary {
+  enum class Pairing : std::uint8_t {
+    kHalves,      // (i, i + pairs), as GPT-NeoX and Llama have it.
+    kNeighbours,  // (2i, 2i + 1), as GPT-J has it.
+  };
+
   const float* frequencies = nullptr;
-  int pairs = 0;  // 0 for models with learned positions.
+  int pairs = 0;  // 0 for models with learned positions or ALiBi.
+  Pairing pairing = Pairing::kHalves;
+  float magnitude = 1;
 };
 
 // Normalizes (per head) and rotates queries and keys, then writes the queries back in place and
@@ -87,14 +94,23 @@ struct SegmentList {
   const std::int32_t* block_table = nullptr;
 };
 
-// out = softmax(scale * q * transpose(K)) * V over the keys at or before each row's position.
+// Subtracts slopes[head] * distance from a score, where the key lies `distance` before the query.
+struct Alibi {
+  const float* slopes = nullptr;  // Optional [query_heads].
+  bool square_root = false;       // Of the distance, in its place.
+};
+
+// out = softmax(scores) * V over the keys at or before each row's position. The scores are
+// scale * q * transpose(K), then capped, then biased.
 struct Attention {
   Matrix queries;  // [M, query_heads * head_size]
   HeadMap heads;
   KvCache cache;
   SegmentList batch;
   float scale = 1;
-  int window = 0;     // If positive, position i sees only the keys after i - window.
+  int window = 0;      // If positive, position i sees only the keys after i - window.
+  float soft_cap = 0;  // If positive, a score x becomes soft_cap * tanh(x / soft_cap).
+  Alibi alibi{};
   Matrix out;         // Shaped as the queries.
   int sm_budget = 0;  // As in Gemm. It binds the kernel whose blocks stay, for prefill on Hopper.
 };

@@ -22,7 +22,8 @@ void check(const Gemm& op) {
                  "x has zero points, so w_sums is needed");
   }
   const bool keeps_dtype = !op.x.quantized() && op.out.dtype != DType::kF32;
-  checker.matrix("out", op.out, keeps_dtype ? x.dtype : op.out.dtype, x.rows, n);
+  checker.matrix("out", op.out, keeps_dtype ? x.dtype : op.out.dtype, x.rows,
+                 check_grouped_product(checker, op.by_expert, x.rows, n, op.bias));
   checker.optional("bias", op.bias, op.out.dtype, 1, n);
   checker.that(op.w.zeros == nullptr, "w has zero points, which only a PackedGemm takes");
   checker.that(op.x.has_groups() == op.w.has_groups(),

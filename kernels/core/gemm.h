@@ -1,6 +1,7 @@
 // The matrix product of a linear layer.
 #pragma once
 
+#include "weft/kernels/core/expert_blocks.h"
 #include "weft/kernels/core/gemm_engine.h"
 #include "weft/kernels/core/matrix.h"
 
@@ -26,6 +27,10 @@ struct Gemm {
   int sm_budget = 0;
   // On a GPU. Operands that the engine cannot take go to another kernel.
   GemmEngine engine = GemmEngine::kAuto;
+  // If present, the product is grouped: w is [experts * N, K], and the rows of each block of x are
+  // multiplied by their expert's N. Padding rows may hold anything, in x and then in out. It takes
+  // no bias, and never goes to cuBLASLt.
+  ExpertBlocks by_expert{};
 };
 
 void check(const Gemm& op);

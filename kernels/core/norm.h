@@ -10,12 +10,13 @@ namespace weft {
 
 enum class NormKind : std::uint8_t { kNone, kRms, kLayer };
 
-// y = normalize(x) * weight + bias, in float32. kNone passes x through.
+// y = normalize(x) * (weight_offset + weight) + bias, in float32. kNone passes x through.
 struct Norm {
   NormKind kind = NormKind::kNone;
   Matrix weight{};  // [1, width], of the input's dtype.
   Matrix bias{};    // Optional, likewise.
   float epsilon = 0;
+  float weight_offset = 0;  // Gemma's 1, which 16-bit weights could not hold without rounding.
 };
 
 inline constexpr int kMaxNormOutputs = 2;

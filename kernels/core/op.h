@@ -7,6 +7,7 @@
 #include "weft/kernels/core/activation.h"
 #include "weft/kernels/core/attention.h"
 #include "weft/kernels/core/copy_blocks.h"
+#include "weft/kernels/core/experts.h"
 #include "weft/kernels/core/gated_gemm.h"
 #include "weft/kernels/core/gemm.h"
 #include "weft/kernels/core/lookup.h"
@@ -17,8 +18,9 @@
 
 namespace weft {
 
-using Op = std::variant<Activate, AddNorm, Attention, CopyBlocks, Dequantize, Embed, GatedGemm,
-                        GatherRows, Gemm, PackedGemm, QuantizeGroups, Repack, RotateAndCache,
-                        SampleTokens, Transpose, WriteRecords>;
+using Op =
+    std::variant<Activate, AddNorm, Attention, CapLogits, CombineRows, CopyBlocks, Dequantize,
+                 DispatchRows, Embed, GatedGemm, GatherRows, Gemm, PackedGemm, QuantizeGroups,
+                 Repack, RotateAndCache, RouteTokens, SampleTokens, Transpose, WriteRecords>;
 
 }  // namespace weft

@@ -1,8 +1,16 @@
 #include "weft/kernels/core/sampling.h"
 
+#include <cmath>
+
 #include "weft/kernels/core/check.h"
 
 namespace weft {
+
+void check(const CapLogits& op) {
+  const Checker checker("CapLogits");
+  checker.matrix("logits", op.logits, DType::kF32, op.logits.rows, op.logits.cols);
+  checker.that(op.cap > 0 && std::isfinite(op.cap), "cap must be positive and finite");
+}
 
 void check(const SampleTokens& op) {
   const Checker checker("SampleTokens");

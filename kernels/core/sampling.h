@@ -100,6 +100,13 @@ struct SampleTokens {
 
 inline constexpr int kMaxTopLogprobs = 1024;
 
+// logits = cap * tanh(logits / cap), in place.
+struct CapLogits {
+  Matrix logits;  // float32
+  float cap = 0;
+};
+
+void check(const CapLogits& op);
 void check(const SampleTokens& op);
 void check(const WriteRecords& op);
 

@@ -85,8 +85,12 @@ void check(const PackedGemm& op) {
   const Checker checker("PackedGemm");
   check_weights(checker, op.w);
   checker.matrix("x", op.x, op.w.dtype, op.x.rows, op.w.inputs);
+  const int outputs =
+      check_grouped_product(checker, op.by_expert, op.x.rows, op.w.outputs, op.bias);
+  checker.that(!op.by_expert.present() || (outputs % kPanelRows == 0 && op.w.order == nullptr),
+               "each expert needs a multiple of 16 outputs, and weights without an order");
   checker.matrix("out", op.out, op.out.dtype == DType::kF32 ? DType::kF32 : op.w.dtype, op.x.rows,
-                 op.w.outputs);
+                 outputs);
   checker.optional("bias", op.bias, op.out.dtype, 1, op.w.outputs);
 }
 

@@ -1,6 +1,7 @@
 // The operators of packed weights: making them, multiplying by them, and reading them back.
 #pragma once
 
+#include "weft/kernels/core/expert_blocks.h"
 #include "weft/kernels/core/packed_weights.h"
 #include "weft/kernels/core/stored_codes.h"
 
@@ -38,6 +39,8 @@ struct PackedGemm {
   PackedWeights w;
   Matrix bias{};  // Optional [1, w.outputs], of out's dtype.
   Matrix out;     // [M, w.outputs], of w.dtype or float32.
+  // As in Gemm. Each expert has whole panels of w, which has no order.
+  ExpertBlocks by_expert{};
 };
 
 void check(const Repack& op);

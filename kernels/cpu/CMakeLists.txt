@@ -3,8 +3,10 @@ weft_library(kernels_cpu
     activation.cc
     attention.cc
     attention_block.cc
+    cap_logits.cc
     copy_blocks.cc
     dequantize.cc
+    experts.cc
     gated_gemm.cc
     gemm.cc
     lookup.cc

@@ -2,6 +2,7 @@
 #include <climits>
 #include <span>
 
+#include "weft/kernels/cpu/by_expert.h"
 #include "weft/kernels/cpu/ops.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -252,7 +253,15 @@ namespace weft::cpu {
 HWY_EXPORT(gemm);
 
 void run(const Gemm& op, ThreadPool& pool) {
-  if (op.out.bytes() > 0) HWY_DYNAMIC_DISPATCH(gemm)(op, pool);
+  if (op.out.bytes() == 0) return;
+  if (!op.by_expert.present()) return HWY_DYNAMIC_DISPATCH(gemm)(op, pool);
+  for_each_expert(op.by_expert, op.out.cols, [&](Range rows, Range outputs) {
+    run(Gemm{.x = op.x.slice(rows),
+             .w = op.w.slice(outputs),
+             .w_sums = op.w_sums != nullptr ? op.w_sums + outputs.begin : nullptr,
+             .out = op.out.slice_rows(rows)},
+        pool);
+  });
 }
 
 }  // namespace weft::cpu

@@ -2,6 +2,7 @@
 // the weights in registers; more rows share a decoded block.
 #include <vector>
 
+#include "weft/kernels/cpu/by_expert.h"
 #include "weft/kernels/cpu/ops.h"
 #include "weft/kernels/cpu/panel_decoder.h"
 #include "weft/kernels/cpu/panel_order.h"
@@ -125,7 +126,14 @@ namespace weft::cpu {
 HWY_EXPORT(packed_gemm);
 
 void run(const PackedGemm& op, ThreadPool& pool) {
-  if (op.out.bytes() > 0) HWY_DYNAMIC_DISPATCH(packed_gemm)(op, pool);
+  if (op.out.bytes() == 0) return;
+  if (!op.by_expert.present()) return HWY_DYNAMIC_DISPATCH(packed_gemm)(op, pool);
+  for_each_expert(op.by_expert, op.out.cols, [&](Range rows, Range outputs) {
+    run(
+        PackedGemm{
+            .x = op.x.slice_rows(rows), .w = op.w.slice(outputs), .out = op.out.slice_rows(rows)},
+        pool);
+  });
 }
 
 }  // namespace weft::cpu

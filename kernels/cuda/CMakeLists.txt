@@ -4,8 +4,10 @@ weft_library(kernels_cuda
     attention/attention.cu
     attention/decode.cu
     attention/prefill.cu
+    cap_logits.cu
     copy_blocks.cu
     early_loads.cc
+    expert_rows.cu
     hold_back.cu
     launcher.cc
     link_stand_in.cu
@@ -15,6 +17,7 @@ weft_library(kernels_cuda
     peer.cu
     probe.cu
     rotary.cu
+    routing.cu
     row_layout.cc
     sampling.cu
     tensor_map.cc

@@ -46,13 +46,13 @@ CUtensorMap map_lines(const Matrix& matrix, int box_rows, int line_bytes) {
                 line_bytes == kLineBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B);
 }
 
-CUtensorMap map_halves_in_turn(const Matrix& matrix, int box_rows) {
+CUtensorMap map_halves_in_turn(const Matrix& matrix, int part_rows, int box_rows) {
   constexpr cuuint32_t kTurn = 8;
-  const cuuint64_t half = matrix.rows / 2;
+  const cuuint64_t half = part_rows / 2;
   const cuuint64_t pitch = matrix.stride * size_of(matrix.dtype);
-  const cuuint64_t sizes[] = {matrix.row_bytes(), kTurn, 2, half / kTurn};
-  const cuuint64_t stride_bytes[] = {pitch, half * pitch, kTurn * pitch};
-  const cuuint32_t box[] = {kLineBytes, kTurn, 2, box_rows / (2 * kTurn)};
+  const cuuint64_t sizes[] = {matrix.row_bytes(), kTurn, 2, half / kTurn, matrix.rows / (2 * half)};
+  const cuuint64_t stride_bytes[] = {pitch, half * pitch, kTurn * pitch, 2 * half * pitch};
+  const cuuint32_t box[] = {kLineBytes, kTurn, 2, box_rows / (2 * kTurn), 1};
   return encode(matrix.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, sizes, stride_bytes, box,
                 CU_TENSOR_MAP_SWIZZLE_128B);
 }

@@ -14,10 +14,10 @@ namespace weft::cuda {
 // A line may also be half as long.
 CUtensorMap map_lines(const Matrix& matrix, int box_rows, int line_bytes = kLineBytes);
 
-// Likewise, but takes 8 rows of the matrix's upper half and 8 of its lower half in turn.
-// Coordinates are a byte, 0, 0 and the number of turns that it skips. The matrix has a multiple of
-// 16 rows.
-CUtensorMap map_halves_in_turn(const Matrix& matrix, int box_rows);
+// Likewise, but takes 8 rows of a part's upper half and 8 of its lower half in turn. The matrix is
+// a stack of parts with a multiple of 16 rows each. Coordinates are a byte, 0, 0, the number of
+// turns that it skips, and the part.
+CUtensorMap map_halves_in_turn(const Matrix& matrix, int part_rows, int box_rows);
 
 // A dense array [panels][units][unit_bytes].
 struct UnitArray {

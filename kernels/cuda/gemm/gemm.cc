@@ -8,12 +8,15 @@
 namespace weft::cuda {
 namespace {
 
-void run_tiles([[maybe_unused]] const Gemm& op, [[maybe_unused]] std::optional<SigmoidGate> gate,
+// With a gate, the result goes to `out` in place of the product's own.
+void run_tiles([[maybe_unused]] Gemm op, [[maybe_unused]] const Matrix& out,
+               [[maybe_unused]] std::optional<SigmoidGate> gate,
                [[maybe_unused]] const Launcher& launcher) {
 #if WEFT_HAS_HOPPER_CODE
   static_assert(tiled::kSplitSumsBytes <= Launcher::kScratchBytes);
   using enum DType;
   const tiled::Plan plan = tiled::plan_for(op, launcher.limits());
+  op.out = out;
   const DType dtype = op.x.values.dtype;
   if (op.x.has_groups()) return tiled::run<kF8, true>(op, gate, plan, launcher);
   if (dtype == kI8) return tiled::run<kI8>(op, gate, plan, launcher);
@@ -25,6 +28,7 @@ void run_tiles([[maybe_unused]] const Gemm& op, [[maybe_unused]] std::optional<S
 
 void run_panels(const Gemm& op, const Launcher& launcher) {
   const panel::Plan plan = panel::plan_for(op, launcher.limits());
+  if (!op.x.quantized()) return panel::run_ampere_floats(op, plan, launcher);
   if (op.x.values.dtype == DType::kI8) return panel::run_ampere_int8(op, plan, launcher);
 #if WEFT_HAS_HOPPER_CODE
   if (plan.hopper) return panel::run_hopper_fp8(op, plan, launcher);
@@ -61,7 +65,7 @@ void run(const Gemm& op, Launcher& launcher) {
     case GemmKernel::kPanels:
       return run_panels(op, launcher);
     case GemmKernel::kTiled:
-      return run_tiles(op, std::nullopt, launcher);
+      return run_tiles(op, op.out, std::nullopt, launcher);
   }
 }
 
@@ -76,11 +80,10 @@ void run(const GatedGemm& op, Launcher& launcher) {
   }
 
   check_for_cuda(op.product, launcher);
-  Gemm fused = op.product;
-  fused.out = op.out.quantized() ? op.gate() : op.out.values;
-  run_tiles(fused, gate_of(op.function), launcher);
+  const Matrix hidden = op.out.quantized() ? op.gate() : op.out.values;
+  run_tiles(op.product, hidden, gate_of(op.function), launcher);
   // A row's scale spans all its columns, which no one block sees.
-  if (op.out.quantized()) run(Activate{.x = fused.out, .out = op.out}, launcher);
+  if (op.out.quantized()) run(Activate{.x = hidden, .out = op.out}, launcher);
 }
 
 }  // namespace weft::cuda

@@ -44,6 +44,7 @@ GemmKernel pick_kernel(const Gemm& op, bool on_hopper) {
   const bool fp8 = op.x.values.dtype == DType::kF8;
   if (op.out.dtype == DType::kI32 || (fp8 && !on_hopper)) return kPanels;
   const bool tiles_fit = on_hopper && op.x.values.cols > 0 && writes_packets(op);
+  if (op.by_expert.present()) return tiles_fit ? kTiled : kPanels;
   if (op.x.has_groups()) return tiles_fit && op.out.rows > kMaxStreamedRows ? kTiled : kPanels;
   if (op.x.zeros != nullptr) return tiles_fit ? kTiled : kPanels;
   if (op.x.values.cols == 0) return kStreaming;

@@ -10,7 +10,7 @@ namespace weft::cuda {
 enum class GemmKernel : std::uint8_t {
   kStreaming,      // Few rows, and whatever the chosen engine cannot do.
   kTiled,          // Many rows on Hopper; see tiled/.
-  kPanels,         // 8-bit operands that the others do not take; see panel/.
+  kPanels,         // 8-bit operands and grouped products that the others do not take; see panel/.
   kBlas,           // cuBLASLt.
   kBlasThenScale,  // cuBLASLt for the sums of 8-bit operands, then a pass for scales and bias.
 };

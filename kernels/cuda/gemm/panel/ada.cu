@@ -5,7 +5,7 @@ namespace weft::cuda::panel {
 
 void run_ada_fp8(const Gemm& op, const Plan& plan, const Launcher& launcher) {
   with_tile<kAmpereByteTiles>(plan.tile, [&]<typename Shape>(Shape) {
-    ampere::run<BytePanels<__nv_fp8_e4m3, Shape>>(job_of(op, plan, launcher), launcher);
+    ampere::run<DensePanels<__nv_fp8_e4m3, Shape>>(job_of(op, plan, launcher), launcher);
   });
 }
 

@@ -29,9 +29,17 @@ void run_ampere_packed(const PackedGemm& op, const Plan& plan, const Launcher& l
   }
 }
 
+void run_ampere_floats(const Gemm& op, const Plan& plan, const Launcher& launcher) {
+  with_half_type(Checker("gemm"), op.x.values.dtype, [&]<typename Half>(Half) {
+    with_tile<kAmpereByteTiles>(plan.tile, [&]<typename Shape>(Shape) {
+      ampere::run<DensePanels<Half, Shape>>(job_of(op, plan, launcher), launcher);
+    });
+  });
+}
+
 void run_ampere_int8(const Gemm& op, const Plan& plan, const Launcher& launcher) {
   with_tile<kAmpereInt8Tiles>(plan.tile, [&]<typename Shape>(Shape) {
-    ampere::run<BytePanels<std::int8_t, Shape>>(job_of(op, plan, launcher), launcher);
+    ampere::run<DensePanels<std::int8_t, Shape>>(job_of(op, plan, launcher), launcher);
   });
 }
 

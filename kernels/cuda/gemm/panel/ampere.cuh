@@ -2,7 +2,7 @@
 // cp.async, and meet once in each step.
 #pragma once
 
-#include "weft/kernels/cuda/gemm/panel/byte_panels.cuh"
+#include "weft/kernels/cuda/gemm/panel/dense_panels.cuh"
 #include "weft/kernels/cuda/gemm/panel/finish.cuh"
 
 namespace weft::cuda::panel::ampere {
@@ -51,24 +51,25 @@ template <typename Panels, typename Weights = typename Panels::Weights>
 class WeightCopier {
  public:
   static constexpr Tile kTile = Panels::kTile;
+  using Element = typename Panels::Element;
 
   __device__ WeightCopier(const Job<Rows>& job, const Share<kTile>& share, const Panels& /*panels*/)
-      : job_(job), lines_(job.w.values, share.first_col(), kTile.cols()) {}
+      : job_(job), share_(share), lines_(job.w.values, share.first_weight_row(), kTile.cols()) {}
 
   __device__ void fetch(int step, std::uint32_t stage) const {
-    using Block = Share<kTile>;
     lines_.fetch(step, stage);
-    if constexpr (std::is_same_v<typename Panels::Element, __nv_fp8_e4m3>) {
-      copy_scales<kTile.cols(), kTile.warps_deep, kThreads>(job_.w, Block::first_col(), step,
+    if constexpr (std::is_same_v<Element, __nv_fp8_e4m3>) {
+      copy_scales<kTile.cols(), kTile.warps_deep, kThreads>(job_.w, share_.first_weight_row(), step,
                                                             stage + job_.stage.scales);
-      copy_scales<kTile.rows, kTile.warps_deep, kThreads>(job_.x, Block::first_row(), step,
+      copy_scales<kTile.rows, kTile.warps_deep, kThreads>(job_.x, share_.first_row, step,
                                                           stage + job_.stage.x_scales);
     }
   }
 
  private:
   const Job<Rows>& job_;
-  LineCopier<typename Panels::Element, kTile.cols(), kTile.warps_deep> lines_;
+  const Share<kTile>& share_;
+  LineCopier<Element, kTile.cols(), kTile.warps_deep * sizeof(Element)> lines_;
 };
 
 // A warp copies its own units. Each lane takes 16 bytes of every tile, and of the scales or zeros.
@@ -139,13 +140,14 @@ __global__ void __launch_bounds__(kThreads, Panels::kTile.blocks_per_sm())
   using Element = typename Panels::Element;
   constexpr Tile kTile = Panels::kTile;
   extern __shared__ __align__(kSwizzleBytes) std::byte shared[];
-  const Share<kTile> share;
+  const Share<kTile> share(job);
+  if (share.rows <= 0) return;
   const Range steps = share.steps(job.problem);
   const int stages = job.plan.stages;
   const Panels panels(job, share);
   const WeightCopier<Panels> weights(job, share, panels);
   const LineCopier<Element, kTile.rows, kTile.warps_deep * sizeof(Element)> x(
-      job.x.values, share.first_row(), job.stage.line_rows);
+      job.x.values, share.first_row, job.stage.line_rows);
   const auto fetch = [&](int step, int index) {
     if (step < steps.end) {
       const std::uint32_t stage = shared_address(shared) + index * job.stage.bytes;
@@ -171,7 +173,7 @@ __global__ void __launch_bounds__(kThreads, Panels::kTile.blocks_per_sm())
     free = full;
     full = full + 1 < stages ? full + 1 : 0;
   }
-  Finisher<SumOf<Element>, kTile>(job.output, shared).run(totals.values);
+  Finisher<SumOf<Element>, kTile>(job.output, share, shared).run(totals.values);
 }
 
 template <typename Panels>

@@ -25,13 +25,14 @@ struct alignas(kQuad * sizeof(Sum)) Quad {
 // Stores one quad of columns, for any row.
 class QuadWriter {
  public:
-  __device__ QuadWriter(const Output& output, int col) : output_(output), col_(col) {
+  __device__ QuadWriter(const Output& output, int col, int skipped_weight_rows)
+      : output_(output), col_(col) {
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) {
       const int at = min(col + i, output.out.cols - 1);
       biases_[i] = output.bias.data != nullptr ? load_float(output.bias, 0, at) : 0;
-      w_scales_[i] = output.w_scales != nullptr ? output.w_scales[at] : 1;
-      w_sums_[i] = output.x_zeros != nullptr ? output.w_sums[at] : 0;
+      w_scales_[i] = output.w_scales != nullptr ? output.w_scales[skipped_weight_rows + at] : 1;
+      w_sums_[i] = output.x_zeros != nullptr ? output.w_sums[skipped_weight_rows + at] : 0;
     }
   }
 
@@ -94,12 +95,12 @@ class QuadWriter {
 template <typename Sum, Tile kTile>
 class Finisher {
  public:
-  __device__ Finisher(const Output& output, std::byte* shared)
+  __device__ Finisher(const Output& output, const Share<kTile>& share, std::byte* shared)
       : output_(output),
         shared_(reinterpret_cast<Quad<Sum>*>(shared)),
-        first_row_(Share<kTile>::first_row()),
-        rows_(min(kTile.rows, output.out.rows - first_row_)),
-        writer_(output, Share<kTile>::first_col() + quad() * kQuad) {}
+        first_row_(share.first_row),
+        rows_(share.rows),
+        writer_(output, share.first_col() + quad() * kQuad, share.skipped_weight_rows) {}
 
   __device__ void run(const Sum (&sums)[kTile.warp_panels][kTile.rows / 2]) const {
     const bool through_scratch = output_.scratch != nullptr;

@@ -7,7 +7,7 @@
 
 #include "weft/kernels/cuda/clock.cuh"
 #include "weft/kernels/cuda/early_loads.h"
-#include "weft/kernels/cuda/gemm/panel/byte_panels.cuh"
+#include "weft/kernels/cuda/gemm/panel/dense_panels.cuh"
 #include "weft/kernels/cuda/gemm/panel/finish.cuh"
 #include "weft/kernels/cuda/gemm/panel/wgmma_sums.cuh"
 #include "weft/kernels/cuda/tensor_map.h"
@@ -58,8 +58,9 @@ class Loader {
   // The copy engine needs aligned rows, so the lanes copy these.
   static constexpr bool kCopiesScales = std::is_same_v<typename Panels::Element, __nv_fp8_e4m3>;
 
-  __device__ Loader(const Job<Weights>& job, const Maps& maps, const Ring& ring)
-      : job_(job), maps_(maps), ring_(ring) {}
+  __device__ Loader(const Job<Weights>& job, const Share<Panels::kTile>& share, const Maps& maps,
+                    const Ring& ring)
+      : job_(job), share_(share), maps_(maps), ring_(ring) {}
 
   __device__ void run(Range steps) const {
     if (!kCopiesScales && !leads_) return;
@@ -84,7 +85,6 @@ class Loader {
   // The next kernel is admitted so many steps before the last loads, so that its own follow them.
   static constexpr int kAdmittingSteps = 4;
   using Hint = cute::TMA::CacheHintSm90;
-  using Block = Share<kTile>;
 
   __device__ std::byte* stage(int index) const { return ring_.stages + index * job_.stage.bytes; }
   __device__ std::uint64_t* filled(int index) const { return word_of(ring_.filled[index]); }
@@ -112,7 +112,7 @@ class Loader {
     if constexpr (std::is_same_v<Weights, PackedWeights>) {
       const auto copy = [&](const CUtensorMap& map, int to, int first_unit) {
         cute::SM90_TMA_LOAD_3D::copy(&map, filled(index), hint, stage(index) + to, 0, first_unit,
-                                     Block::first_panel());
+                                     share_.first_panel());
       };
       const int scale_unit = job_.problem.same_scales ? 0 : unit;
       copy(maps_.weights, 0, unit);
@@ -123,7 +123,7 @@ class Loader {
       for (int i = 0; i < kTile.warps_deep; ++i) {
         cute::SM90_TMA_LOAD_2D::copy(&maps_.weights, filled(index), hint,
                                      stage(index) + i * kTile.cols() * kLineBytes,
-                                     (unit + i) * kLineBytes, Block::first_col());
+                                     (unit + i) * kLineBytes, share_.first_weight_row());
       }
     }
   }
@@ -135,19 +135,20 @@ class Loader {
       cute::SM90_TMA_LOAD_2D::copy(
           &maps_.x, filled(index), static_cast<std::uint64_t>(Hint::EVICT_NORMAL),
           stage(index) + job_.stage.x + i * job_.stage.line_rows * kLineBytes,
-          (step * kLines + i) * kLineBytes, Block::first_row());
+          (step * kLines + i) * kLineBytes, share_.first_row);
     }
     if constexpr (kCopiesScales) {
       const std::uint32_t to = shared_address(stage(index));
-      copy_scales<kTile.cols(), kTile.warps_deep, kWarpSize>(job_.w, Block::first_col(), step,
-                                                             to + job_.stage.scales);
-      copy_scales<kTile.rows, kTile.warps_deep, kWarpSize>(job_.x, Block::first_row(), step,
+      copy_scales<kTile.cols(), kTile.warps_deep, kWarpSize>(job_.w, share_.first_weight_row(),
+                                                             step, to + job_.stage.scales);
+      copy_scales<kTile.rows, kTile.warps_deep, kWarpSize>(job_.x, share_.first_row, step,
                                                            to + job_.stage.x_scales);
       cutlass::arch::cpasync_barrier_arrive_noinc(filled(index));
     }
   }
 
   const Job<Weights>& job_;
+  const Share<kTile>& share_;
   const Maps& maps_;
   Ring ring_;
   bool leads_ = cute::elect_one_sync() != 0;
@@ -177,7 +178,8 @@ __global__ void __launch_bounds__(threads_of(Panels::kTile), register_shares_of(
       reinterpret_cast<Barrier*>(shared + max(stages * job.stage.bytes, kTile.sum_bytes()));
   const Ring ring{shared, barriers, barriers + kMaxStages,
                   reinterpret_cast<bool*>(barriers + 2 * kMaxStages)};
-  const Share<kTile> share;
+  const Share<kTile> share(job);
+  if (share.rows <= 0) return;
   const Range steps = share.steps(job.problem);
 
   if (threadIdx.x < stages) {
@@ -190,7 +192,7 @@ __global__ void __launch_bounds__(threads_of(Panels::kTile), register_shares_of(
 
   if (share.warp >= kWarps) {
     if constexpr (kMovesRegisters) cutlass::arch::warpgroup_reg_dealloc<40>();
-    if (share.warp == kWarps) Loader<Panels>(job, maps, ring).run(steps);
+    if (share.warp == kWarps) Loader<Panels>(job, share, maps, ring).run(steps);
   } else {
     if constexpr (kMovesRegisters) cutlass::arch::warpgroup_reg_alloc<232>();
     const Panels panels(job, share);
@@ -205,7 +207,7 @@ __global__ void __launch_bounds__(threads_of(Panels::kTile), register_shares_of(
       __syncwarp();
       if (lane_index() == 0) ring.emptied[cursor.index].arrive();
     }
-    Finisher<SumOf<typename Panels::Element>, kTile>(job.output, shared).run(totals.values);
+    Finisher<SumOf<typename Panels::Element>, kTile>(job.output, share, shared).run(totals.values);
   }
 }
 
@@ -221,7 +223,7 @@ void run(const Job<typename Panels::Weights>& job, const Launcher& launcher) {
   }
   Grid grid = job.grid(launcher);
   grid.threads = threads_of(tile);
-  if (grid.blocks.y == 1) {
+  if (grid.blocks.y == 1 && job.blocks == nullptr) {
     maps.early_blocks = std::min<int>(grid.blocks.x * grid.blocks.z,
                                       tile.blocks_per_sm() * launcher.limits().sm_count);
     maps.period_ns = early_load_period_ns(std::int64_t{maps.early_blocks} * job.stage.x);

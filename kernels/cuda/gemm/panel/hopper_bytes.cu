@@ -19,7 +19,7 @@ void run_hopper_bytes(const PackedGemm& op, const Plan& plan, const Launcher& la
 
 void run_hopper_fp8(const Gemm& op, const Plan& plan, const Launcher& launcher) {
   with_tile<kHopperByteTiles>(plan.tile, [&]<typename Shape>(Shape) {
-    hopper::run<BytePanels<__nv_fp8_e4m3, Shape>>(job_of(op, plan, launcher), launcher);
+    hopper::run<DensePanels<__nv_fp8_e4m3, Shape>>(job_of(op, plan, launcher), launcher);
   });
 }
 

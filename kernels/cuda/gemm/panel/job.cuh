@@ -44,7 +44,7 @@ struct Output {
 template <typename Weights>
 struct Job {
   Grid grid(const Launcher& launcher) const {
-    return {.blocks = dim3(plan.splits, ceil_div(problem.rows, plan.tile.rows),
+    return {.blocks = dim3(plan.splits, problem.row_tiles(plan.tile),
                            ceil_div(problem.cols, plan.tile.cols())),
             .threads = kThreads,
             .shared_bytes = plan.shared_bytes(problem),
@@ -57,6 +57,7 @@ struct Job {
   Output output;
   Problem problem;
   Plan plan;
+  const ExpertBlock* blocks = nullptr;  // Of a grouped product.
   Stage stage{problem, plan.tile};
 };
 
@@ -69,7 +70,7 @@ inline Output output_of(const auto& op, const Plan& plan, const Launcher& launch
 }
 
 inline Job<PackedWeights> job_of(const PackedGemm& op, const Plan& plan, const Launcher& launcher) {
-  return {{op.x}, op.w, output_of(op, plan, launcher), problem_of(op), plan};
+  return {{op.x}, op.w, output_of(op, plan, launcher), problem_of(op), plan, op.by_expert.blocks};
 }
 
 inline Job<Rows> job_of(const Gemm& op, const Plan& plan, const Launcher& launcher) {
@@ -80,20 +81,36 @@ inline Job<Rows> job_of(const Gemm& op, const Plan& plan, const Launcher& launch
     output.x_zeros = op.x.zeros;
     output.w_sums = op.w_sums;
   }
-  return {op.x, op.w, output, problem_of(op), plan};
+  return {op.x, op.w, output, problem_of(op), plan, op.by_expert.blocks};
 }
 
 template <Tile kTile>
 struct Share {
-  __device__ static int first_row() { return blockIdx.y * kTile.rows; }
-  __device__ static int first_panel() { return blockIdx.z * kTile.panels(); }
+  // In a grouped product it waits for the kernel before, which says whose rows these are.
+  template <typename Weights>
+  __device__ explicit Share(const Job<Weights>& job)
+      : first_row(blockIdx.y * kTile.rows), rows(min(kTile.rows, job.problem.rows - first_row)) {
+    const int block_rows = job.problem.block_rows;
+    if (block_rows == 0) return;
+    await_previous_kernel();
+    first_row = blockIdx.y * job.problem.rows_per_tile(kTile);
+    const ExpertBlock block = job.blocks[first_row / block_rows];
+    rows = min(kTile.rows, block.rows - first_row % block_rows);
+    skipped_weight_rows = block.expert * job.problem.cols;
+  }
+
   __device__ static int first_col() { return blockIdx.z * kTile.cols(); }
+  __device__ int first_weight_row() const { return skipped_weight_rows + first_col(); }
+  __device__ int first_panel() const { return first_weight_row() / kPanelRows; }
   __device__ static Range steps(const Problem& problem) {
     const int all = ceil_div(problem.units, kTile.warps_deep);
     return {static_cast<int>(all * blockIdx.x / gridDim.x),
             static_cast<int>(all * (blockIdx.x + 1) / gridDim.x)};
   }
 
+  int first_row;
+  int rows;                     // Not positive if the block has nothing to do.
+  int skipped_weight_rows = 0;  // Those of the experts before.
   int warp = uniform(warp_index());
   int deep = kTile.warps_deep > 1 ? warp / kTile.warps_across() : 0;  // Its unit of a step.
   int panel = warp % kTile.warps_across() * kTile.warp_panels;        // Its first of the block's.

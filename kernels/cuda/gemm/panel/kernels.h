@@ -11,6 +11,7 @@ void run_hopper_bytes(const PackedGemm& op, const Plan& plan, const Launcher& la
 void run_hopper_fp8(const Gemm& op, const Plan& plan, const Launcher& launcher);
 void run_ada_fp8(const Gemm& op, const Plan& plan, const Launcher& launcher);
 void run_ampere_packed(const PackedGemm& op, const Plan& plan, const Launcher& launcher);
+void run_ampere_floats(const Gemm& op, const Plan& plan, const Launcher& launcher);
 void run_ampere_int8(const Gemm& op, const Plan& plan, const Launcher& launcher);
 
 }  // namespace weft::cuda::panel

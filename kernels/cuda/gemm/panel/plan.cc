@@ -15,14 +15,15 @@ constexpr int kLeastSplitUnits = 8;
 constexpr int kReservedSharedBytes = 1024;
 
 int tiles_of(const Problem& problem, const Tile& tile) {
-  return ceil_div(problem.rows, tile.rows) * ceil_div(problem.cols, tile.cols());
+  return problem.row_tiles(tile) * ceil_div(problem.cols, tile.cols());
 }
 
 Tile pick_tile(std::span<const Tile> tiles, const Problem& problem, int sm_count) {
+  const int rows = problem.block_rows > 0 ? problem.block_rows : problem.rows;
   Tile best = tiles.front();
   for (const Tile& tile : tiles) {
     const bool better =
-        tile.rows > best.rows ? best.rows < problem.rows : 2 * tiles_of(problem, tile) > sm_count;
+        tile.rows > best.rows ? best.rows < rows : 2 * tiles_of(problem, tile) > sm_count;
     if (better) best = tile;
   }
   return best;
@@ -78,18 +79,21 @@ Problem problem_of(const PackedGemm& op) {
           .scale_bytes = kPanelRows * (w.coding == Coding::kTable4 ? kTableEntries : groups) *
                          size_of(w.dtype),
           .same_scales = w.group == 0,
-          .has_zeros = w.zeros != nullptr};
+          .has_zeros = w.zeros != nullptr,
+          .block_rows = op.by_expert.block_rows};
 }
 
 Problem problem_of(const Gemm& op) {
   const bool fp8 = op.x.values.dtype == DType::kF8;
+  const int element_bytes = size_of(op.x.values.dtype);
   return {.rows = op.out.rows,
           .cols = op.out.cols,
           .units = ceil_div(op.x.values.cols, kUnit),
-          .x_lines = 1,
-          .weight_bytes = kPanelRows * kUnit,
+          .x_lines = element_bytes,
+          .weight_bytes = kPanelRows * kUnit * element_bytes,
           .scale_bytes = fp8 ? kPanelRows * size_of(DType::kF32) : 0,
-          .has_x_scales = fp8};
+          .has_x_scales = fp8,
+          .block_rows = op.by_expert.block_rows};
 }
 
 Plan plan_for(const PackedGemm& op, const DeviceLimits& limits) {
@@ -109,8 +113,9 @@ Plan plan_for(const PackedGemm& op, const DeviceLimits& limits) {
 Plan plan_for(const Gemm& op, const DeviceLimits& limits) {
   const Problem problem = problem_of(op);
   if (op.x.values.dtype == DType::kI8) return plan_among(kAmpereInt8Tiles, false, problem, limits);
-  return limits.is_hopper() ? plan_among(kHopperByteTiles, true, problem, limits)
-                            : plan_among(kAmpereByteTiles, false, problem, limits);
+  return limits.is_hopper() && op.x.quantized()
+             ? plan_among(kHopperByteTiles, true, problem, limits)
+             : plan_among(kAmpereByteTiles, false, problem, limits);
 }
 
 }  // namespace weft::cuda::panel

@@ -40,7 +40,7 @@ Problem problem_of(const PackedGemm& op);
 Problem problem_of(const Gemm& op);
 
 // Hopper takes the Ampere kernel for what is too rare to be worth compiling twice: lookup tables,
-// the smallest groups, and the int8 that the other kernels leave.
+// the smallest groups, and the int8 and 16 bits that the other kernels leave.
 Plan plan_for(const PackedGemm& op, const DeviceLimits& limits);
 Plan plan_for(const Gemm& op, const DeviceLimits& limits);
 

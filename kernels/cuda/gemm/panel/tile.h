@@ -50,6 +50,12 @@ struct Problem {
   bool same_scales = false;  // In every unit.
   bool has_zeros = false;    // As large as the scales.
   bool has_x_scales = false;
+  int block_rows = 0;  // Of a grouped product. No tile spans two blocks.
+
+  constexpr int rows_per_tile(const Tile& tile) const {
+    return block_rows > 0 ? std::min(block_rows, tile.rows) : tile.rows;
+  }
+  constexpr int row_tiles(const Tile& tile) const { return ceil_div(rows, rows_per_tile(tile)); }
 };
 
 // A step's part of shared memory, which begins with the weights.

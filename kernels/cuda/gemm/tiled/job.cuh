@@ -25,6 +25,21 @@ struct Job {
 
   __device__ int rank() const { return blockIdx.x % plan.cluster_size(); }
   __device__ int first_piece() const { return blockIdx.x / plan.cluster_size(); }
+
+  // Calls body(piece) on each of the block's pieces. In a grouped product a tile of rows is a block
+  // of one expert, and the pieces end with the blocks that are in use.
+  template <typename Body>
+  __device__ void for_each_piece(Body body) const {
+    for (int i = first_piece(); i < plan.pieces(); i += plan.clusters) {
+      Piece piece = plan.piece(i, rank());
+      if (op.by_expert.present()) {
+        const ExpertBlock block = op.by_expert.blocks[piece.row_tile];
+        if (block.rows == 0) return;
+        piece.expert = block.expert;
+      }
+      body(piece);
+    }
+  }
 };
 
 template <int kRows>

@@ -44,8 +44,7 @@ __global__ void __launch_bounds__(Tile{kRows}.threads(), 1)
     Multiplier<kOperands, kRows> multiplier(group);
     Finisher<kOperands, kRows, !is_float(kOperands) && !kLineScales> finisher(group);
     await_previous_kernel();
-    for (int i = job.first_piece(); i < plan.pieces(); i += plan.clusters) {
-      const Piece piece = plan.piece(i, job.rank());
+    job.for_each_piece([&](const Piece& piece) {
       Sums<kOperands, kRows> sums;
       finisher.prepare(piece);
       if constexpr (kLineScales) {
@@ -54,7 +53,7 @@ __global__ void __launch_bounds__(Tile{kRows}.threads(), 1)
         multiplier.multiply(piece.steps.size(), sums);
       }
       finisher.finish(piece, sums);
-    }
+    });
     group.drain_outboxes();
   }
 }
@@ -82,7 +81,7 @@ void run(const Gemm& op, std::optional<SigmoidGate> gate, const Plan& plan,
   const Matrix& w = op.w.values;
   launch_tiles<kOperands, kLineScales>(
       {.x = map_lines(op.x.values, plan.tile.rows / (plan.sharing == Sharing::kRows ? 2 : 1)),
-       .w = gate ? map_halves_in_turn(w, kGroupCols) : map_lines(w, kGroupCols),
+       .w = gate ? map_halves_in_turn(w, 2 * op.out.cols, kGroupCols) : map_lines(w, kGroupCols),
        .out = map_lines(op.out, kRowUnit, gate ? kLineBytes / 2 : kLineBytes),
        .op = op,
        .plan = plan,

@@ -18,15 +18,15 @@ class Loader {
   __device__ void run() const {
     const Plan& plan = job_.plan;
     const Piece first = plan.piece(job_.first_piece(), job_.rank());
-    int ahead = min(plan.stages, first.steps.size());
+    // Which expert's weights it needs is not known yet.
+    int ahead = job_.op.by_expert.present() ? 0 : min(plan.stages, first.steps.size());
     cute::prefetch_tma_descriptor(&job_.x);
 #pragma unroll 1
     for (int i = 0; i < ahead; ++i) fetch_weights(first, first.steps.begin + i, i);
     await_previous_kernel();
 
     Cursor cursor;
-    for (int i = job_.first_piece(); i < plan.pieces(); i += plan.clusters, ahead = 0) {
-      const Piece piece = plan.piece(i, job_.rank());
+    job_.for_each_piece([&](const Piece& piece) {
 #pragma unroll 1
       for (int step = piece.steps.begin; step < piece.steps.end; ++step) {
         if (step >= piece.steps.begin + ahead) {
@@ -36,7 +36,8 @@ class Loader {
         fetch_rows(piece, step, cursor.index);
         cursor.advance(plan.stages);
       }
-    }
+      ahead = 0;
+    });
     admit_next_kernel();
 
     // The other block's last signals must find this one still there.
@@ -64,16 +65,18 @@ class Loader {
 
   __device__ void fetch_weights(const Piece& piece, int step, int stage) const {
     shared_.filled(stage).arrive_and_expect_tx(Tile{kRows}.stage_bytes());
-    const Hint hint = job_.plan.height == 1 ? Hint::EVICT_FIRST : Hint::EVICT_NORMAL;
+    const Hint hint = job_.plan.reads_weights_once ? Hint::EVICT_FIRST : Hint::EVICT_NORMAL;
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
       if (job_.plan.sharing == Sharing::kWeights && group != job_.rank()) continue;
       const int row = piece.col_tile * kCols + group * kGroupCols;
       std::byte* to = shared_.w(stage, group);
       if (job_.gated) {
-        copy(job_.w, Sharing::kWeights, hint, stage, to, step * kLineBytes, 0, 0, row / 16);
+        copy(job_.w, Sharing::kWeights, hint, stage, to, step * kLineBytes, 0, 0, row / 16,
+             piece.expert);
       } else {
-        copy(job_.w, Sharing::kWeights, hint, stage, to, step * kLineBytes, row);
+        copy(job_.w, Sharing::kWeights, hint, stage, to, step * kLineBytes,
+             piece.expert * job_.op.out.cols + row);
       }
     }
   }

@@ -11,21 +11,28 @@ constexpr std::int64_t kCachedBytes = 20 << 20;
 // With deeper rows, a wave of this height is about square, and so reads the least.
 constexpr int kLeastBandRows = 2048;
 
+// Only the largest blocks are chosen where an expert is likely to fill several.
+bool has_long_runs(const Gemm& op) {
+  return op.by_expert.block_rows == kMostExpertBlockRows;
+}
+
 // With few tiles of rows the weights come from memory for each, and are the dearer operand.
-Sharing sharing_for(int row_tiles, int sm_count) {
+Sharing sharing_for(const Gemm& op, int row_tiles, int sm_count) {
   constexpr int kFewRowTiles = 6;
   if (row_tiles == 1 || sm_count == 1) return Sharing::kNone;
+  if (op.by_expert.present()) return has_long_runs(op) ? Sharing::kRows : Sharing::kNone;
   return row_tiles <= kFewRowTiles && row_tiles % 2 == 0 ? Sharing::kWeights : Sharing::kRows;
 }
 
 Plan lay_out(const Gemm& op, Tile tile, int splits, int sm_count) {
   const int row_tiles = ceil_div(op.out.rows, tile.rows);
-  const int col_tiles = ceil_div(op.w.values.rows, kCols);
-  Plan plan{.tile = tile, .sharing = sharing_for(row_tiles, sm_count), .splits = splits};
+  const int col_tiles = ceil_div(op.out.cols, kCols);
+  Plan plan{.tile = tile, .sharing = sharing_for(op, row_tiles, sm_count), .splits = splits};
   plan.height = ceil_div(row_tiles, plan.sharing == Sharing::kWeights ? 2 : 1);
   plan.width = ceil_div(col_tiles, plan.sharing == Sharing::kRows ? 2 : 1);
   plan.depth = ceil_div(static_cast<int>(op.x.values.row_bytes()), kLineBytes);
   plan.clusters = std::min(sm_count / plan.cluster_size(), plan.pieces());
+  plan.reads_weights_once = op.by_expert.present() ? !has_long_runs(op) : plan.height == 1;
   return plan;
 }
 
@@ -36,8 +43,10 @@ bool can_split(const Plan& plan) {
 
 // The constants are a fit to the times of all plans on an H100, for the layers of Llama-3.1-8B and
 // of an eighth of the 70B, from 9 to 2,048 rows. Its choice is on average 1.2% from the best.
-double nanoseconds_of(const Plan& plan) {
-  const int row_tiles = plan.height * (plan.sharing == Sharing::kWeights ? 2 : 1);
+double nanoseconds_of(const Gemm& op, const Plan& plan) {
+  // That multiply the same weights.
+  const int row_tiles =
+      op.by_expert.present() ? 1 : plan.height * (plan.sharing == Sharing::kWeights ? 2 : 1);
   const double rows = plan.tile.rows;
   const double multiplying = 2.21 * rows;
   const double filling = std::max(175 + 1.34 * rows, row_tiles == 1 ? 324. : 0.);
@@ -45,7 +54,7 @@ double nanoseconds_of(const Plan& plan) {
   const double meeting = plan.splits > 1 ? 2460 + 6.15 * rows * plan.splits : 0;
   const auto wave_of = [&](int clusters) {
     const double reading =
-        (plan.height > 1 ? 8.77 : 4.99) * clusters * plan.cluster_size() / row_tiles;
+        (plan.reads_weights_once ? 4.99 : 8.77) * clusters * plan.cluster_size() / row_tiles;
     const double step = std::max({multiplying, filling, reading});
     return clusters > 0 ? ceil_div(plan.depth, plan.splits) * step + storing + meeting : 0;
   };
@@ -54,6 +63,8 @@ double nanoseconds_of(const Plan& plan) {
 }
 
 int band_of(const Gemm& op, const Plan& plan) {
+  // In the order of the blocks, since those that are in use come first.
+  if (op.by_expert.present()) return 1;
   const auto cached_rows = static_cast<int>(kCachedBytes / op.x.values.row_bytes());
   const int bands = ceil_div(op.out.rows, std::max(cached_rows, kLeastBandRows));
   return ceil_div(plan.height, bands);
@@ -63,15 +74,18 @@ int band_of(const Gemm& op, const Plan& plan) {
 
 Plan plan_for(const Gemm& op, const DeviceLimits& limits) {
   const int sm_count = limits.sms_within(op.sm_budget);
-  const int largest =
-      std::min(most_rows(op.x.values.dtype, op.x.has_groups()), round_up(op.out.rows, kRowUnit));
+  const int block_rows = op.by_expert.block_rows;
+  const int largest = op.by_expert.present()
+                          ? block_rows
+                          : std::min(most_rows(op.x.values.dtype, op.x.has_groups()),
+                                     round_up(op.out.rows, kRowUnit));
   Plan best;
   double least = std::numeric_limits<double>::infinity();
-  for (int rows = kRowUnit; rows <= largest; rows += kRowUnit) {
+  for (int rows = std::max(kRowUnit, block_rows); rows <= largest; rows += kRowUnit) {
     for (int splits = 1; splits <= kMaxSplits; ++splits) {
       const Plan plan = lay_out(op, {rows}, splits, sm_count);
       if (splits > 1 && !can_split(plan)) break;
-      if (const double time = nanoseconds_of(plan); time < least) {
+      if (const double time = nanoseconds_of(op, plan); time < least) {
         best = plan;
         least = time;
       }

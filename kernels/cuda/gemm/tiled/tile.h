@@ -59,6 +59,7 @@ struct Piece {
   int tile = 0;  // Numbers all of them.
   int split = 0;
   Range steps;  // Lines of K.
+  int expert = 0;
 };
 
 struct Plan {
@@ -73,6 +74,7 @@ struct Plan {
   int depth = 0;
   // Tiles go down a band of this height before they move right, so that its rows stay in L2.
   int band = 0;
+  bool reads_weights_once = false;  // Then L2 need not keep them.
 
   constexpr int cluster_size() const { return sharing == Sharing::kNone ? 1 : 2; }
   constexpr int pieces() const { return height * width * splits; }

@@ -44,8 +44,10 @@ struct Warpgroup {
   __device__ int weight_row(const Piece& piece, int which) const {
     const int first = first_weight_row(piece) + warp() * 16;
     const int cols = job.op.out.cols;
-    if (job.gated) return min(first / 2 + lane_index() / 4, cols - 1) + which * cols;
-    return min(first + lane_index() / 4 + which * 8, cols - 1);
+    if (job.gated) {
+      return min(first / 2 + lane_index() / 4, cols - 1) + (2 * piece.expert + which) * cols;
+    }
+    return min(first + lane_index() / 4 + which * 8, cols - 1) + piece.expert * cols;
   }
   __device__ int x_row(const Piece& piece, int row) const {
     return min(piece.row_tile * kRows + row, job.op.out.rows - 1);

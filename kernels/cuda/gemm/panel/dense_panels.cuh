@@ -1,5 +1,5 @@
-// A warp's panels of a Gemm's 8-bit weights. In a stage, the lines of the weights and the scales of
-// both operands are each [unit][row].
+// A warp's panels of a Gemm's weights. In a stage, the lines of the weights are [line of K][row],
+// and the scales of both operands [unit][row].
 //
 // The tensor cores sum FP8 with about 14 bits, so each unit's sum is scaled and added in float32.
 // That serves scales per group and per row alike.
@@ -10,7 +10,7 @@
 namespace weft::cuda::panel {
 
 template <typename T, typename Shape>
-class BytePanels {
+class DensePanels {
  public:
   static constexpr Tile kTile = Shape::kTile;
   static constexpr int kPanels = kTile.warp_panels;
@@ -18,18 +18,22 @@ class BytePanels {
   using Weights = Rows;
   using Totals = Sums<T, kTile.rows, kPanels, kTile.wgmma>;
 
-  __device__ BytePanels(const Job<Weights>& job, const Share<kTile>& share)
+  __device__ DensePanels(const Job<Weights>& job, const Share<kTile>& share)
       : job_(job),
         deep_(share.deep),
-        first_line_(share.deep * kTile.cols() + share.panel * kPanelRows) {}
+        first_line_(share.deep * kLines * kTile.cols() + share.panel * kPanelRows) {}
 
   __device__ void multiply(const std::byte* stage, Totals& totals) const {
-    const Lines w{shared_address(stage), first_line_};
-    const Lines x{w.area + job_.stage.x, deep_ * (kTile.wgmma ? kTile.rows : job_.stage.line_rows)};
-    if constexpr (std::is_same_v<T, std::int8_t>) {
+    const int line_rows = kTile.wgmma ? kTile.rows : job_.stage.line_rows;
+    Lines w{shared_address(stage), first_line_};
+    Lines x{w.area + job_.stage.x, deep_ * kLines * line_rows};
+    if constexpr (!std::is_same_v<T, __nv_fp8_e4m3>) {
 #pragma unroll
-      for (int slice = 0; slice < kLineSlices; slice += Batch<kPanels>::kSlices) {
-        totals.add(load(w, slice), x, slice);
+      for (int line = 0; line < kLines; ++line, w.first += kTile.cols(), x.first += line_rows) {
+#pragma unroll
+        for (int slice = 0; slice < kLineSlices; slice += Batch<kPanels>::kSlices) {
+          totals.add(load(w, slice), x, slice);
+        }
       }
     } else {
       static_assert(kPanels == 1, "each sum is held twice");
@@ -40,6 +44,8 @@ class BytePanels {
   }
 
  private:
+  static constexpr int kLines = kUnit * sizeof(T) / kLineBytes;
+
   __device__ static Batch<kPanels> load(Lines w, int first_slice) {
     Batch<kPanels> batch;
 #pragma unroll
