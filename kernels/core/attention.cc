@@ -50,8 +50,12 @@ void check(const Attention& op) {
                "only an FP8 cache has scales");
   checker.that(std::isfinite(op.scale) && op.scale > 0, "the scale must be positive and finite");
   checker.that(op.window >= 0, "the window is negative; 0 means none");
+  checker.that(std::isfinite(op.soft_cap) && op.soft_cap >= 0,
+               "soft_cap must be finite and not negative; 0 means none");
   check_batch(checker, op.batch, rows);
   if (op.out.bytes() == 0) return;
+  checker.that(!op.alibi.square_root || op.alibi.slopes != nullptr,
+               "alibi.square_root needs alibi.slopes");
   checker.that(op.cache.keys != nullptr && op.cache.values != nullptr && op.cache.blocks > 0,
                "the cache has no blocks");
   checker.that(op.batch.block_table != nullptr, "the block table is missing");

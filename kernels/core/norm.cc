@@ -12,6 +12,7 @@ void check_norm(const Checker& checker, std::string_view name, const Norm& norm,
   checker.matrix(owner + ".weight", norm.weight, dtype, 1, width);
   checker.optional(owner + ".bias", norm.bias, dtype, 1, width);
   if (!(norm.epsilon >= 0)) checker.fail(owner + ".epsilon must be 0 or more");
+  if (!std::isfinite(norm.weight_offset)) checker.fail(owner + ".weight_offset is not finite");
 }
 
 void check(const AddNorm& op) {

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "weft/kernels/core/attention.h"
 #include "weft/kernels/core/check.h"
 
@@ -24,6 +26,8 @@ void check(const RotateAndCache& op) {
   checker.optional("sums", op.sums, DType::kI32, op.qkv.rows, op.qkv.cols);
   checker.that(op.rotary.pairs >= 0 && 2 * op.rotary.pairs <= heads.head_size,
                "rotary.pairs must be from 0 to half of head_size");
+  checker.that(std::isfinite(op.rotary.magnitude) && op.rotary.magnitude > 0,
+               "rotary.magnitude must be positive and finite");
   if (op.qkv.bytes() == 0) return;
 
   check_head_norm(checker, "query_norm", op.query_norm, op);

@@ -43,7 +43,10 @@ class Tile {
 
   void attend() {
     const InputScale scale{.global = op_.scale * scale_in(op_.cache.key_scales)};
-    for (int i = 0; i < count_; ++i) load_row(head_in(op_.queries, i), scale, 0, queries_.heads[i]);
+    for (int i = 0; i < count_; ++i) {
+      load_row(head_in(op_.queries, i), scale, 0, queries_.heads[i]);
+      queries_.rules[i] = rule_of(i);
+    }
 
     const Range keys{keys_of(0).begin, rows_.context};
     const int last = (keys.end - 1) / kKvBlockTokens;
@@ -51,7 +54,8 @@ class Tile {
       Block block = block_at(index);
       if (!in_place_) {
         const Range slots = slots_in(index, keys);
-        block = {widen(block.keys, slots, keys_), widen(block.values, slots, values_)};
+        block.keys = widen(block.keys, slots, keys_);
+        block.values = widen(block.values, slots, values_);
       }
       fold(index, block, block_at(std::min(index + 1, last)));
     }
@@ -73,6 +77,14 @@ class Tile {
 
   float scale_in(const float* scales) const { return scales != nullptr ? scales[kv_head_] : 1; }
 
+  ScoreRule rule_of(int index) const {
+    const float* slopes = op_.alibi.slopes;
+    return {.soft_cap = op_.soft_cap,
+            .slope = slopes != nullptr ? slopes[heads_.begin + index % heads_.size()] : 0,
+            .square_root = op_.alibi.square_root,
+            .position = rows_.context - rows_.rows + index / heads_.size()};
+  }
+
   Matrix head_in(const Matrix& matrix, int index) const {
     const int row = rows_.first_row + index / heads_.size();
     const int column = (heads_.begin + index % heads_.size()) * op_.heads.head_size;
@@ -87,7 +99,8 @@ class Tile {
   }
 
   Block block_at(int index) const {
-    return {block_in(op_.cache.keys, index), block_in(op_.cache.values, index)};
+    return {block_in(op_.cache.keys, index), block_in(op_.cache.values, index),
+            index * kKvBlockTokens};
   }
 
   Range keys_of(int row) const {

@@ -94,12 +94,29 @@ void raise_max(float max, Softmax& softmax, float* out, int size) {
   }
 }
 
+HWY_INLINE void fill_outside(Range slots, float value, Scores& scores) {
+  if (slots.size() == kKvBlockTokens) return;
+  std::fill(scores, scores + slots.begin, value);
+  std::fill(scores + slots.end, scores + kKvBlockTokens, value);
+}
+
+HWY_NOINLINE void apply(const ScoreRule& rule, int position, Range slots, Scores& scores) {
+  fill_outside(slots, 0, scores);
+  const Floats cap = hn::Set(kFloats, rule.soft_cap);
+  for (int slot = 0; slot < kKvBlockTokens; slot += kLanes) {
+    Floats some = hn::Load(kFloats, scores + slot);
+    if (rule.soft_cap > 0) some = hn::Mul(cap, hn::Tanh(kFloats, hn::Div(some, cap)));
+    Floats distances =
+        hn::Neg(hn::Iota(kFloats, static_cast<float>(position + slot - rule.position)));
+    if (rule.square_root) distances = hn::Sqrt(hn::ZeroIfNegative(distances));
+    some = hn::NegMulAdd(hn::Set(kFloats, rule.slope), distances, some);
+    hn::Store(some, kFloats, scores + slot);
+  }
+}
+
 // Turns one query's scores into weights.
 HWY_INLINE void weigh(Scores& scores, Range slots, Softmax& softmax, float* out, int size) {
-  if (slots.size() < kKvBlockTokens) {
-    std::fill(scores, scores + slots.begin, Softmax{}.max);
-    std::fill(scores + slots.end, scores + kKvBlockTokens, Softmax{}.max);
-  }
+  fill_outside(slots, Softmax{}.max, scores);
   Floats highest = hn::Load(kFloats, scores);
   for (int slot = kLanes; slot < kKvBlockTokens; slot += kLanes) {
     highest = hn::Max(highest, hn::Load(kFloats, scores + slot));
@@ -154,6 +171,8 @@ void attend_tile(const Block& block, const Block& next, Range slots, Queries& qu
   HWY_ALIGN Scores scores[kCount];
   score<Stored, kCount>(block.keys, Prefetcher(next.keys), slots, queries.heads[first], scores);
   for (int q = 0; q < kCount; ++q) {
+    const ScoreRule& rule = queries.rules[first + q];
+    if (rule.soft_cap > 0 || rule.slope != 0) apply(rule, block.position, slots, scores[q]);
     weigh(scores[q], slots, queries.softmaxes[first + q], queries.outs[first + q],
           queries.outs.stride());
   }

@@ -35,20 +35,30 @@ struct Softmax {
   std::array<float, kMaxLanes> sums{};  // Parts of the denominator.
 };
 
+// What becomes of one query's scores before the softmax.
+struct ScoreRule {
+  float soft_cap = 0;
+  float slope = 0;
+  bool square_root = false;
+  int position = 0;  // The query's.
+};
+
 // Query heads, scaled already, and what they have gathered so far.
 struct Queries {
   Queries(int count, int head_size)
-      : heads(count, head_size), outs(count, head_size), softmaxes(count) {}
+      : heads(count, head_size), outs(count, head_size), softmaxes(count), rules(count) {}
 
   WideHeads heads;
   WideHeads outs;  // Not yet divided by the denominator.
   std::vector<Softmax> softmaxes;
+  std::vector<ScoreRule> rules;
 };
 
 // kKvBlockTokens rows of keys and of values.
 struct Block {
   Matrix keys;
   Matrix values;
+  int position = 0;  // Of the first slot.
 };
 
 // Whether attend_block() takes rows of the cache as they are. It takes those of any WideHeads.

@@ -65,6 +65,7 @@ Normalizer::Normalizer(const Norm& norm) : kind_(norm.kind), epsilon_(norm.epsil
   weight_.resize(norm.weight.cols);
   bias_.resize(norm.weight.cols);
   load_row(norm.weight, 0, weight_.data());
+  for (float& weight : weight_) weight += norm.weight_offset;
   if (norm.bias.present()) load_row(norm.bias, 0, bias_.data());
 }
 

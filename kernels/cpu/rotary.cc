@@ -15,12 +15,15 @@ struct Turn {
   float sin = 0;
 };
 
-void rotate(std::span<const Turn> turns, std::span<float> head) {
+void rotate(std::span<const Turn> turns, Rotary::Pairing pairing, std::span<float> head) {
+  const bool halves = pairing == Rotary::Pairing::kHalves;
   for (std::size_t i = 0; i < turns.size(); ++i) {
-    const float x = head[i];
-    const float y = head[i + turns.size()];
-    head[i] = x * turns[i].cos - y * turns[i].sin;
-    head[i + turns.size()] = y * turns[i].cos + x * turns[i].sin;
+    const std::size_t first = halves ? i : 2 * i;
+    const std::size_t second = first + (halves ? turns.size() : 1);
+    const float x = head[first];
+    const float y = head[second];
+    head[first] = x * turns[i].cos - y * turns[i].sin;
+    head[second] = y * turns[i].cos + x * turns[i].sin;
   }
 }
 
@@ -60,12 +63,12 @@ void rotate_rows(const RotateAndCache& op, Range rows) {
   for (int row = rows.begin; row < rows.end; ++row) {
     for (int i = 0; i < op.rotary.pairs; ++i) {
       const float angle = static_cast<float>(op.positions[row]) * op.rotary.frequencies[i];
-      turns[i] = {std::cos(angle), std::sin(angle)};
+      turns[i] = {op.rotary.magnitude * std::cos(angle), op.rotary.magnitude * std::sin(angle)};
     }
     const auto transform = [&](int index, const Normalizer& norm) {
       load_head(op, row, index, head);
       norm.apply(head);
-      rotate(turns, head);
+      rotate(turns, op.rotary.pairing, head);
     };
     const Matrix queries =
         Matrix::dense(op.qkv.row(row), op.qkv.dtype, map.query_heads, map.head_size);
