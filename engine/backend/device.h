@@ -85,6 +85,11 @@ class Device {
   // Host memory that streams can copy from and to without blocking the caller.
   virtual Buffer allocate_host(std::size_t bytes) = 0;
 
+  // On the streams that it makes from now on, no operator's result for a row depends on the other
+  // rows or on how they are cut, and all-reduce and reduce-scatter add in rank order. That is
+  // always so on the CPU. It costs a GPU time, most of all with few rows.
+  virtual void make_batch_invariant() = 0;
+
   virtual std::unique_ptr<Stream> make_stream(StreamRole role) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
   virtual std::unique_ptr<Event> make_timed_event() = 0;

@@ -38,6 +38,7 @@ struct ExecutorOptions {
   int max_logprobs = 20;
   std::optional<bool> graphs{};  // Whether decode steps replay graphs. Empty is: on a GPU.
   OverlapOptions overlap{};
+  bool deterministic = false;  // See Device::make_batch_invariant.
 
   bool uses_graphs(bool on_gpu) const { return graphs.value_or(on_gpu); }
   int most_step_tokens() const {

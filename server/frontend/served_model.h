@@ -24,6 +24,7 @@ struct ServedModel {
   int vocab_size = 0;
   int max_model_len = 0;
   int max_logprobs = 0;
+  bool deterministic = false;
   GenerationDefaults defaults{};
   // A model with dummy weights may lack these two.
   std::optional<Tokenizer> tokenizer{};

@@ -108,6 +108,7 @@ v1::ModelStatus to_api(const ServedModel& model) {
   message.set_quantization(model.quantization);
   message.mutable_quantization_schemes()->Add(model.schemes.begin(), model.schemes.end());
   message.set_kv_cache_dtype(model.kv_cache_dtype);
+  message.set_deterministic(model.deterministic);
   message.set_vocab_size(model.vocab_size);
   message.set_max_model_len(model.max_model_len);
   message.set_has_chat_template(model.chat_template && !model.chat_template->problem());

@@ -89,6 +89,7 @@ wire::ExecutorOptions to_wire(const ExecutorOptions& options) {
   message.set_max_logprobs(options.max_logprobs);
   if (options.graphs) message.set_graphs(*options.graphs);
   *message.mutable_overlap() = to_wire(options.overlap);
+  message.set_deterministic(options.deterministic);
   return message;
 }
 
@@ -101,7 +102,8 @@ ExecutorOptions from_wire(const wire::ExecutorOptions& message) {
                           .max_num_seqs = message.max_num_seqs(),
                           .max_num_batched_tokens = message.max_num_batched_tokens(),
                           .max_logprobs = message.max_logprobs(),
-                          .overlap = from_wire(message.overlap())};
+                          .overlap = from_wire(message.overlap()),
+                          .deterministic = message.deterministic()};
   if (message.has_dtype()) options.dtype = static_cast<DType>(message.dtype());
   if (message.has_graphs()) options.graphs = message.graphs();
   return options;

@@ -54,6 +54,8 @@ class CpuDevice final : public Device {
     return counted(allocate_aligned(bytes, kBufferAlignment), bytes);
   }
 
+  void make_batch_invariant() override {}
+
   std::unique_ptr<Stream> make_stream(StreamRole role) override {
     const int threads = role == StreamRole::kCompute ? options_.threads : 1;
     return std::make_unique<CpuStream>(threads, [this, role] {
