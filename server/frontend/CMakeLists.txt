@@ -14,5 +14,7 @@ weft_library(frontend
     router.cc
     served_model.cc
     validate.cc
-  PUBLIC weft::overlap weft::scheduler weft::server_common weft::text nlohmann_json::nlohmann_json
+  PUBLIC
+    weft::grammar weft::overlap weft::scheduler weft::server_common weft::text
+    nlohmann_json::nlohmann_json
   PRIVATE fmt::fmt prometheus-cpp::core)

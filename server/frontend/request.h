@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "weft/engine/grammar/grammar_spec.h"
 #include "weft/engine/scheduler/job.h"
 
 namespace weft {
@@ -58,6 +59,8 @@ struct Request {
   std::vector<std::string> stop{};
   std::vector<std::int64_t> stop_token_ids{};
   bool ignore_eos = false;
+  // The front-end compiles and enforces it, or refuses the request.
+  std::optional<GrammarSpec> grammar{};
 
   std::string cache_salt{};
   RequestLabel label{};
