@@ -21,8 +21,10 @@ constexpr Family kFamilies[] = {
     {"gpt2", "GPT2LMHeadModel", families::gpt2},
     {"llama", "LlamaForCausalLM", families::llama},
     {"mistral", "MistralForCausalLM", families::mistral},
+    {"mixtral", "MixtralForCausalLM", families::mixtral},
     {"qwen2", "Qwen2ForCausalLM", families::qwen2},
     {"qwen3", "Qwen3ForCausalLM", families::qwen3},
+    {"qwen3_moe", "Qwen3MoeForCausalLM", families::qwen3_moe},
 };
 
 const Family& find_family(const Config& config) {

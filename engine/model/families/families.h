@@ -9,8 +9,10 @@ namespace weft::families {
 ModelSpec gpt2(const Config& config);
 ModelSpec llama(const Config& config);
 ModelSpec mistral(const Config& config);
+ModelSpec mixtral(const Config& config);
 ModelSpec qwen2(const Config& config);
 ModelSpec qwen3(const Config& config);
+ModelSpec qwen3_moe(const Config& config);
 
 // Readers of what families have in common.
 Activation read_activation(const Config& config, const std::string& key, const char* fallback);

@@ -96,4 +96,24 @@ ModelSpec qwen3(const Config& config) {
   return spec;
 }
 
+ModelSpec mixtral(const Config& config) {
+  ModelSpec spec = llama_like(config);
+  if (config.find<int>("sliding_window")) read_windows(config, 0, spec);
+  spec.experts = {config.size("num_local_experts", 8), config.size("num_experts_per_tok", 2),
+                  spec.mlp_width};
+  spec.names.experts = {"block_sparse_moe.gate", "block_sparse_moe.experts", "w1", "w3", "w2"};
+  for (LayerSpec& layer : spec.layers) layer.has_experts = true;
+  return spec;
+}
+
+ModelSpec qwen3_moe(const Config& config) {
+  ModelSpec spec = qwen3(config);
+  spec.experts = {config.size("num_experts", 128), config.size("num_experts_per_tok", 8),
+                  config.size("moe_intermediate_size", 768),
+                  config.get<bool>("norm_topk_prob", false)};
+  spec.names.experts = {"mlp.gate", "mlp.experts", "gate_proj", "up_proj", "down_proj"};
+  for (LayerSpec& layer : spec.layers) layer.has_experts = true;
+  return spec;
+}
+
 }  // namespace weft::families
