@@ -1,9 +1,11 @@
 #include "weft/engine/bench/cases.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
+#include "weft/engine/model/experts_stage.h"
 #include "weft/engine/stage/mlp_stage.h"
 #include "weft/engine/weights/sharding.h"
 
@@ -17,6 +19,7 @@ constexpr Form kInt8{"int8", DType::kI8};
 constexpr Form kFp8Rows{"fp8", DType::kF8};
 constexpr Form kAsymmetric{"int8_asymmetric", RowFormat{DType::kI8, {Scaling::Kind::kAsymmetric}}};
 constexpr Form kBlocks{"fp8_blocks", RowFormat{DType::kF8, {Scaling::Kind::kPerGroup}}};
+constexpr Form kInt4{.name = "int4", .coding = kUint4, .group = 128};
 
 constexpr Form kWeightForms[] = {
     kFloat,
@@ -24,7 +27,7 @@ constexpr Form kWeightForms[] = {
     kAsymmetric,
     kFp8Rows,
     kBlocks,
-    {.name = "int4", .coding = kUint4, .group = 128},
+    kInt4,
     {.name = "int4_zeros", .coding = kUint4, .group = 128, .zeros = true},
     {.name = "int4_zeros_groups_of_32", .coding = kUint4, .group = 32, .zeros = true},
     {.name = "int4_act_order", .coding = kUint4, .group = 128, .shuffled = true},
@@ -32,6 +35,7 @@ constexpr Form kWeightForms[] = {
     {.name = "int8_weight_only", .coding = kUint8, .group = 128},
     {.name = "fp8_weight_only", .coding = kFp8},
 };
+constexpr Form kExpertForms[] = {kFloat, kInt8, kFp8Rows, kBlocks, kInt4};
 constexpr Form kRowForms[] = {kFloat, kInt8, kAsymmetric, kFp8Rows, kBlocks};
 constexpr Form kCacheForms[] = {kFloat, kFp8Rows};
 constexpr Form kSamplingForms[] = {{"greedy"},
@@ -143,6 +147,42 @@ Workload mlp_up(const Problem& p) {
 
 Workload mlp_down(const Problem& p) {
   return product(p, p.model.width, mlp_width(p.model), p.dtype);
+}
+
+// The whole stage, from the router to the combined rows. Random rows choose all experts alike.
+Workload experts(const Problem& p) {
+  const ExpertSpec spec = p.model.experts;
+  const int width = p.model.width;
+  const int hidden = share_columns(spec.width, {}).padded;
+  const double in_use = spec.count * (1 - std::pow(1 - 1.0 * spec.per_token / spec.count, p.rows));
+  const auto prepare = [=](Workbench& bench) -> Launch {
+    const auto layer = [&](int outputs, int inputs) {
+      return random_layer(bench, p, spec.count * outputs, inputs).per_expert(spec.count);
+    };
+    const auto stage = std::make_shared<ExpertsStage>(
+        ExpertsStage::Parts{.dtype = p.dtype,
+                            .activation = p.model.activation,
+                            .spec = spec,
+                            .own = {0, spec.count},
+                            .router = Linear(bench.random(p.dtype, spec.count, width)),
+                            .up = layer(2 * hidden, width),
+                            .down = layer(width, hidden)});
+    const auto arena = std::make_shared<Arena>(bench.device(), stage->scratch_bytes(p.rows));
+    std::vector<Rows> inputs;
+    for (const RowFormat& format : stage->input_formats()) {
+      inputs.push_back(bench.random(format, p.rows, width));
+    }
+    return [=, &bench, out = bench.blank(p.dtype, p.rows, width).values] {
+      arena->reset();
+      const Context ctx{bench.stream(), *arena};
+      stage->run({{.rows = p.rows}, inputs}, ctx)({0, p.rows}, out, ctx);
+    };
+  };
+  return {.flops = 6.0 * p.rows * spec.per_token * hidden * width,
+          .operands = p.format().dtype,
+          .bytes = in_use * (weight_bytes(p, 2 * hidden, width) + weight_bytes(p, width, hidden)) +
+                   bytes_of(p.dtype, spec.count + 2 * p.rows, width),
+          .prepare = prepare};
 }
 
 Workload head(const Problem& p) {
@@ -276,6 +316,7 @@ constexpr Kernel kKernels[] = {
     {"attention_out", kGemm, kWeightForms, attention_out},
     {"mlp_up", kGemm, kWeightForms, mlp_up},
     {"mlp_down", kGemm, kWeightForms, mlp_down},
+    {"experts", kExperts, kExpertForms, experts},
     {"head", kGemm, {&kFloat, 1}, head},
     {"prefill_attention", kAttention, kCacheForms, prefill_attention},
     {"decode_attention", kAttention, kCacheForms, decode_attention},

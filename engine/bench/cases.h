@@ -34,7 +34,7 @@ struct Problem {
 };
 
 struct Kernel {
-  enum class Kind : std::uint8_t { kGemm, kAttention, kRows };
+  enum class Kind : std::uint8_t { kGemm, kExperts, kAttention, kRows };
 
   std::string_view name;
   Kind kind;

@@ -57,6 +57,10 @@ class Run {
   KernelReport report(const std::function<void(double)>& progress) && {
     for (const Kernel& kernel : all_kernels()) {
       if (!is_chosen(options_.kernels, kernel.name)) continue;
+      if (kernel.kind == Kernel::Kind::kExperts && model_.experts.count == 0) {
+        if (options_.kernels.empty()) continue;
+        throw std::invalid_argument("the model has no experts to time\n  name one that has");
+      }
       for (const Form& form : kernel.forms) {
         if (is_chosen(options_.forms, form.name)) add_cases(kernel, form);
       }

@@ -47,6 +47,26 @@ def test_every_kernel_is_timed_against_the_roofline_of_its_work(build, checkpoin
             assert timing["bound"] == ("memory" if moving >= computing else "compute")
 
 
+def test_experts_are_timed_by_the_weights_that_are_in_use(build, llama, device):
+    llama.edit_config(
+        model_type="mixtral",
+        architectures=None,
+        hidden_size=64,
+        head_dim=64,
+        intermediate_size=128,
+        num_local_experts=4,
+        num_experts_per_tok=2,
+    )
+    result = bench(build, llama.folder, device=device, kernels="experts", rows="1,2", json=True)
+    assert result.returncode == 0, result.stderr
+    timings = {(t["form"], t["rows"]): t for t in json.loads(result.stdout)["timings"]}
+    assert {form for form, _ in timings} == {"float", "int8", "fp8", "fp8_blocks", "int4"}
+    # Two tokens use three experts on average.
+    for rows, in_use in {1: 2, 2: 3}.items():
+        assert timings["float", rows]["flops"] == rows * 2 * 6 * 128 * 64
+        assert timings["float", rows]["bytes"] == 2 * 64 * (in_use * 3 * 128 + 4 + 2 * rows)
+
+
 def test_the_table_has_the_chosen_cases_of_the_default_shape_that_fit(build):
     result = bench(
         build, device="cpu", kernels="decode_attention", forms="fp8", rows=256, contexts="1,1000000"
@@ -67,6 +87,7 @@ def test_the_table_has_the_chosen_cases_of_the_default_shape_that_fit(build):
         ({"kernels": "qkv,gemm"}, 2, "gemm not in"),
         ({"rows": "1,0"}, 2, "--rows"),
         ({"kernels": "norm", "forms": "int4"}, 1, "none of those --kernels has"),
+        ({"kernels": "experts"}, 1, "has no experts"),
         ({"kernels": "decode_attention", "rows": 65536, "contexts": 1 << 20}, 1, "fewer --rows"),
     ],
 )
