@@ -47,9 +47,16 @@ T read_number(const Json& json, std::string_view key, T low,
   return static_cast<T>(value);
 }
 
+// The config.json of a model that also takes images may have it in its text model's part alone.
+const Json* find_eos(const Json& root) {
+  const Json* eos = find_member(root, "eos_token_id");
+  const Json* text_config = find_member(root, "text_config");
+  return eos == nullptr && text_config != nullptr ? find_member(*text_config, "eos_token_id") : eos;
+}
+
 GenerationDefaults read_defaults(const Json& root) {
   GenerationDefaults defaults{.unapplied = unapplied_keys(root)};
-  if (const Json* eos = find_member(root, "eos_token_id")) {
+  if (const Json* eos = find_eos(root)) {
     // Iterating over a single number yields that number.
     for (const Json& id : *eos)
       defaults.eos_token_ids.push_back(read_number(id, "eos_token_id", 0));

@@ -29,6 +29,14 @@ TEST(GenerationDefaults, ComeFromTheGenerationConfigAloneWhereThereIsOne) {
   EXPECT_FALSE(defaults.top_k);
 }
 
+TEST(GenerationDefaults, TakeTheTextModelsStopTokensWhereTheWholeModelHasNone) {
+  const test::TempFolder folder;
+  folder.write("config.json", R"({"eos_token_id": null, "text_config": {"eos_token_id": 1}})");
+  EXPECT_THAT(read_generation_defaults(folder.path()).eos_token_ids, ElementsAre(1));
+  folder.write("config.json", R"({"eos_token_id": [1, 106], "text_config": {"eos_token_id": 1}})");
+  EXPECT_THAT(read_generation_defaults(folder.path()).eos_token_ids, ElementsAre(1, 106));
+}
+
 TEST(GenerationDefaults, NameTheFileAndTheKeyThatIsWrong) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"eos_token_id": [1, "2"]})", "eos_token_id must be an integer"},
