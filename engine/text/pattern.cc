@@ -25,25 +25,39 @@ std::string describe(int error) {
   return reinterpret_cast<const char*>(message);
 }
 
-// PCRE2's \s also takes U+180E, and it would read a class inside a class as something else.
+// The bytes of the escape, the opening of a class or the plain byte that `text` starts with.
+size_t item_length(std::string_view text, bool in_class) {
+  if (text.starts_with('\\')) return 2;
+  // A class is never empty, so a bracket in its first place is a member.
+  if (!in_class && text.starts_with("[]")) return 2;
+  if (!in_class && text.starts_with("[^]")) return 3;
+  return 1;
+}
+
+// PCRE2's \s also takes U+180E, and it has no classes inside classes, so those lose their brackets.
 std::string from_oniguruma(std::string_view expression) {
+  const auto refuse = [&](std::string_view what) {
+    throw std::runtime_error(fmt::format("{} in '{}' is not supported", what, expression));
+  };
   std::string result;
-  bool in_class = false;
-  for (size_t i = 0; i < expression.size(); ++i) {
-    const char c = expression[i];
-    if (c == '\\') {
-      const std::string_view escape = expression.substr(i++, 2);
-      result += escape == "\\s"   ? "\\p{White_Space}"
-                : escape == "\\S" ? "\\P{White_Space}"
-                                  : escape;
-      continue;
+  int depth = 0;
+  for (std::string_view rest = expression; !rest.empty();) {
+    const std::string_view item = rest.substr(0, item_length(rest, depth > 0));
+    rest.remove_prefix(item.size());
+    if (depth > 0 && item == "&" && rest.starts_with('&')) refuse("the intersection of classes");
+    const bool opens = item.starts_with('[');
+    const bool closes = item == "]" && depth > 0;
+    if (opens) ++depth;
+    if (closes) --depth;
+    if ((opens && depth > 1) || (closes && depth > 0)) {
+      if (opens && rest.find_first_of("^:]") == 0) {
+        refuse(fmt::format("a nested class that opens with '{}'", rest.front()));
+      }
+      if (result.ends_with('-') || rest.starts_with('-')) refuse("a hyphen next to a nested class");
+      result += "\\E";  // Means nothing, but ends an escape such as \x4.
+    } else {
+      result += item == "\\s" ? "\\p{White_Space}" : item == "\\S" ? "\\P{White_Space}" : item;
     }
-    if (in_class && (c == '[' || expression.substr(i, 2) == "&&")) {
-      throw std::runtime_error(
-          fmt::format("the nested character class in '{}' is not supported", expression));
-    }
-    if (c == '[' || c == ']') in_class = c == '[';
-    result += c;
   }
   return result;
 }

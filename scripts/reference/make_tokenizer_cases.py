@@ -1,13 +1,14 @@
 """Writes tests/data/tokenizers: small tokenizers, and what the `tokenizers` library makes of text.
 
 texts.json holds the texts. KIND/tokenizer.json is a tokenizer in the style of a published one,
-trained on those texts. KIND/expected.json holds the library's results, also for two published
+trained on those texts. KIND/expected.json holds the library's results, also for some published
 tokenizers, whose own files stay on the hub.
 """
 
 import json
 import random
 import unicodedata
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ OUT = Path(__file__).resolve().parents[2] / "tests/data/tokenizers"
 PUBLISHED = {
     "published_smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "published_gpt2": "openai-community/gpt2",
+    "published_pythia": "EleutherAI/pythia-70m",
 }
 
 PROSE = [
@@ -54,11 +56,27 @@ EDGES = [
     "loom heirloom looms loom_ (loom) éloom loom\u0301 loom",
     "<ab<abc><ab> \ufb01n fin ｆｉｎ",
 ]
+# Each aims at one family's pattern or added tokens.
+FAMILY_TEXTS = [
+    "a…b।c f(a|b) [x].y, z!? (so… 线。线，线、धागे। خيط۔ خيط، ) a\\s^b |  (c)\n.d",
+    "+=\n/ camelCase HTTPServer DON'T we'Re ǅa a/b//\n1234 e\u0301E\u0301e 线Ab",
+    "<bos><start_of_turn>user\n<b>a</b>\n\n\n\n\t\t\tb   ▁▁▁c<unused1><unused12><end_of_turn>\n",
+    "<s><|user|>\n the weft <|end|>\n<|assistant|> warp</s> \n<|tool|> a<|endoftext|> b",
+    "a<|extratoken_1|><|extratoken_12|> <|extratoken_13|><|padding|><pad>\n     b\u2000\u2000 c",
+]
 
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+O200K_WORDS = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+BLOOM_WORDS = r" ?[^(\s|[.,!?…。，、।۔،])]+"
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
@@ -99,9 +117,21 @@ def byte_level(splitter: Any, specials: list[str], **options: Any) -> Any:
     return tokenizer
 
 
-def words_then_bytes(pattern: str) -> Any:
+def words_then_bytes(pattern: str, behavior: str = "isolated", *, invert: bool = False) -> Any:
     spell = pre.ByteLevel(add_prefix_space=False, use_regex=False)
-    return pre.Sequence([pre.Split(Regex(pattern), "isolated"), spell])
+    return pre.Sequence([pre.Split(Regex(pattern), behavior, invert=invert), spell])
+
+
+def byte_pairs(splitter: Any, text: str, specials: list[str]) -> Any:
+    """Merges each two neighbouring bytes of `text`, so that a word's wrong end changes the ids."""
+    spell = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    merges = list(dict.fromkeys(pairwise(spell.pre_tokenize_str(text)[0][0])))
+    tokens = specials + sorted(spell.alphabet()) + ["".join(pair) for pair in merges]
+    tokenizer = Tokenizer(models.BPE({token: id_ for id_, token in enumerate(tokens)}, merges))
+    tokenizer.pre_tokenizer = splitter
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(specials)
+    return tokenizer
 
 
 def template(tokenizer: Any, single: str) -> Any:
@@ -127,6 +157,15 @@ def sentencepiece(*, byte_fallback: bool = True, fuse_unk: bool = True) -> Any:
     return tokenizer
 
 
+def with_every_merge(tokenizer: Any) -> Any:
+    """As transformers converts a SentencePiece model: a token is built from any two parts of it."""
+    description = json.loads(tokenizer.to_str())
+    vocab = description["model"]["vocab"]
+    cuts = ((token[:at], token[at:]) for token in vocab for at in range(1, len(token)))
+    description["model"]["merges"] = [cut for cut in cuts if all(part in vocab for part in cut)]
+    return Tokenizer.from_str(json.dumps(description))
+
+
 def gpt2() -> Any:
     return byte_level(pre.ByteLevel(add_prefix_space=False), ["<|endoftext|>"])
 
@@ -145,6 +184,7 @@ def llama3() -> Any:
 
 
 def qwen() -> Any:
+    """Qwen2's, Qwen3's and Qwen3-MoE's."""
     splitter = words_then_bytes(LLAMA3_WORDS.replace("{1,3}", ""))
     tokenizer = byte_level(splitter, ["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
     tokenizer.normalizer = norm.NFC()
@@ -160,10 +200,64 @@ def llama2() -> Any:
 
 
 def mistral() -> Any:
+    """Also Mixtral's, whose older copies are like Llama 2's."""
     tokenizer = sentencepiece()
     tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
     tokenizer.add_special_tokens(["[INST]", "[/INST]"])
     return tokenizer
+
+
+def gemma() -> Any:
+    """Gemma 3's. Those of Gemma 1 and 2 have fewer added tokens."""
+    tokenizer = with_every_merge(sentencepiece())
+    tokenizer.normalizer = norm.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(steps)
+    tokenizer.add_special_tokens(["<bos>", "<start_of_turn>", "<end_of_turn>"])
+    runs = ["\n", "\n\n", "\n\n\n", "\t", "\t\t", "▁▁", "▁▁▁▁"]
+    plain = [*runs, "<b>", "</b>", "<unused1>", "<unused12>"]
+    tokenizer.add_tokens([AddedToken(name, normalized=False) for name in plain])
+    tokenizer.post_processor = template(tokenizer, "<bos> $A")
+    return tokenizer
+
+
+def phi3() -> Any:
+    tokenizer = with_every_merge(sentencepiece())
+    tokenizer.normalizer = norm.Sequence([norm.Prepend("▁"), norm.Replace(" ", "▁")])
+    roles = ["<|user|>", "<|assistant|>", "<|end|>"]
+    tokenizer.add_special_tokens(["<|endoftext|>", *(AddedToken(r, rstrip=True) for r in roles)])
+    tokenizer.add_tokens([AddedToken("</s>", rstrip=True, normalized=False)])
+    tokenizer.post_processor = template(tokenizer, "$A")
+    return tokenizer
+
+
+def phi4_mini() -> Any:
+    splitter = words_then_bytes(O200K_WORDS, "removed", invert=True)
+    tokenizer = byte_pairs(splitter, FAMILY_TEXTS[1] + PROSE[1], ["<|endoftext|>"])
+    roles = ["<|user|>", "<|assistant|>", "<|end|>"]
+    tokenizer.add_special_tokens([AddedToken(role, rstrip=True) for role in roles])
+    tokenizer.add_tokens([AddedToken("<|tool|>", rstrip=True, normalized=False)])
+    return tokenizer
+
+
+def gptj() -> Any:
+    tokenizer = gpt2()
+    tokenizer.add_tokens([AddedToken(f"<|extratoken_{n}|>", normalized=True) for n in (1, 12)])
+    return tokenizer
+
+
+def gpt_neox() -> Any:
+    tokenizer = gpt2()
+    tokenizer.normalizer = norm.NFC()
+    tokenizer.add_special_tokens(["<|padding|>"])
+    tokenizer.add_tokens([AddedToken(" " * n, normalized=True) for n in (24, 4, 3, 2)])
+    return tokenizer
+
+
+def bloom() -> Any:
+    specials = ["<unk>", "<s>", "</s>", "<pad>"]
+    return byte_pairs(words_then_bytes(BLOOM_WORDS), FAMILY_TEXTS[0] + PROSE[9], specials)
 
 
 def added_token_flags() -> Any:
@@ -209,6 +303,7 @@ def split_behaviors() -> Any:
 
 KINDS = [
     *(gpt2, smollm2, llama3, qwen, llama2, mistral),
+    *(gemma, phi3, phi4_mini, gptj, gpt_neox, bloom),
     *(added_token_flags, fused_unknowns, split_behaviors),
 ]
 
@@ -247,7 +342,7 @@ def write(path: Path, value: Any) -> None:
 
 def main() -> None:
     rng = random.Random(0)
-    texts = PROSE + EDGES + [random_text(rng) for _ in range(30)]
+    texts = PROSE + EDGES + [random_text(rng) for _ in range(30)] + FAMILY_TEXTS
     write(OUT / "texts.json", texts)
     for kind in KINDS:
         description = json.loads(kind().to_str())

@@ -97,10 +97,12 @@ TEST_P(ReferenceTest, StreamsTheRestOfTheTextWhereverThePromptEnds) {
 INSTANTIATE_TEST_SUITE_P(
     Kinds, ReferenceTest,
     testing::Values(Kind{"gpt2"}, Kind{"smollm2"}, Kind{"llama3"}, Kind{"qwen"}, Kind{"llama2"},
-                    Kind{"mistral"}, Kind{"added_token_flags"}, Kind{"fused_unknowns"},
-                    Kind{"split_behaviors"},
+                    Kind{"mistral"}, Kind{"gemma"}, Kind{"phi3"}, Kind{"phi4_mini"}, Kind{"gptj"},
+                    Kind{"gpt_neox"}, Kind{"bloom"}, Kind{"added_token_flags"},
+                    Kind{"fused_unknowns"}, Kind{"split_behaviors"},
                     Kind{"published_smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct"},
-                    Kind{"published_gpt2", "openai-community/gpt2"}),
+                    Kind{"published_gpt2", "openai-community/gpt2"},
+                    Kind{"published_pythia", "EleutherAI/pythia-70m"}),
     [](const auto& test) { return test.param.name; });
 
 }  // namespace

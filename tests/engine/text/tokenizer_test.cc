@@ -52,7 +52,9 @@ std::string error_with(const std::string& member) {
 // Anything quadratic would run into the test's time limit.
 TEST(Tokenizer, TakesAMegabyteWithoutABreak) {
   const std::pair<const char*, const char*> cases[] = {
-      {"gpt2", "the"}, {"qwen", " "}, {"qwen", "\n "}, {"llama2", " the"}};
+      {"gpt2", "the"},     {"qwen", " "},       {"qwen", "\n "}, {"llama2", " the"},
+      {"gemma", " the"},   {"bloom", "线"},     {"bloom", " "},  {"phi4_mini", "A"},
+      {"phi4_mini", "线"}, {"phi4_mini", "线A"}};
   for (const auto& [kind, unit] : cases) {
     const Tokenizer tokenizer = load(kind);
     const std::string text = repeated(unit, 1 << 20) + "x";
@@ -148,8 +150,8 @@ TEST(Tokenizer, NamesAComponentThatItDoesNotSupport) {
       {R"("normalizer": {"type": "Sequence", "normalizers": [{"type": "Nmt"}]})", "'Nmt'"},
       {R"("pre_tokenizer": {"type": "Whitespace"})", "pre-tokenizer 'Whitespace'"},
       {R"("pre_tokenizer": {"type": "Split", "behavior": "Isolated",
-                            "pattern": {"Regex": "[a[b]]"}})",
-       "nested character class"},
+                            "pattern": {"Regex": "[a[^b]]"}})",
+       "nested class"},
       {R"("post_processor": {"type": "BertProcessing"})", "post-processor 'BertProcessing'"},
       {R"("decoder": {"type": "WordPiece"})", "decoder 'WordPiece'"},
       {R"("decoder": {"type": "Strip", "content": " ", "start": 1})", "decoder 'Strip'"}};
