@@ -91,6 +91,7 @@ void run_status(const Client& client, const StatusOptions& options, std::ostream
       {"dtype", model.dtype()},
       {"quantization", quantization},
       {"KV dtype", model.kv_cache_dtype()},
+      {"deterministic", model.deterministic() ? "yes" : "no"},
       {"vocabulary", fmt::format("{} tokens", model.vocab_size())},
       {"max length", fmt::format("{} tokens", model.max_model_len())},
       {"chat template", model.has_chat_template() ? "yes" : "none"},

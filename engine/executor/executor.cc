@@ -270,9 +270,11 @@ class Executor::Impl {
 };
 
 Executor::Executor(Device& device, Communicator& group, const ExecutorOptions& options,
-                   const Adapt& adapt)
-    : impl_(std::make_unique<Impl>(device, group, options, read_model_spec(options.model_folder),
-                                   adapt)) {}
+                   const Adapt& adapt) {
+  if (options.deterministic) device.make_batch_invariant();
+  impl_ =
+      std::make_unique<Impl>(device, group, options, read_model_spec(options.model_folder), adapt);
+}
 
 Executor::~Executor() = default;
 

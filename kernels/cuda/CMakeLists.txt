@@ -13,6 +13,7 @@ weft_library(kernels_cuda
     link_stand_in.cu
     lookup.cu
     norm.cu
+    ordered_sum.cu
     packing.cu
     peer.cu
     probe.cu

@@ -32,6 +32,8 @@ struct DeviceLimits {
   int sm_count = 0;
   int shared_bytes_per_block = 0;
   int capability = kHopper;  // One of the three above: whose instructions the kernels may use.
+  // Whether a row must get the same arithmetic in every launch, whatever the other rows are.
+  bool batch_invariant = false;
 
   // A budget of 0 is all.
   constexpr int sms_within(int budget) const {

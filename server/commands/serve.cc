@@ -33,6 +33,7 @@ ServedModel served_model(const ServeOptions& options, const ReplicaPlan& plan) {
                     .quantization = running_quantization(executor.quantization, plan.model),
                     .vocab_size = plan.model.vocab_size,
                     .max_logprobs = executor.max_logprobs,
+                    .deterministic = executor.deterministic,
                     .defaults = read_generation_defaults(executor.model_folder)};
   if (!model.defaults.unapplied.empty()) {
     spdlog::warn(

@@ -151,6 +151,8 @@ void add_engine_flags(const Flags& add, ServeOptions& options) {
   add.choice("--load-format", options.executor.load_format,
              {{"auto", LoadFormat::kAuto}, {"dummy", LoadFormat::kDummy}},
              "dummy makes random weights from config.json alone");
+  add.flag("--deterministic", options.executor.deterministic,
+           "An answer is the same bit for bit, whatever else the server does");
   add_capacity_flags(add, options);
   add_request_flags(add, options);
   add_overlap_flags(add, options.executor.overlap);

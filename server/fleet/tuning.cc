@@ -51,6 +51,7 @@ std::string key_of(const ExecutorOptions& executor, Hardware hardware,
       name_of(executor.quantization), name_of(executor.kv_cache_dtype), executor.most_step_tokens(),
       executor.max_model_len, most_graph_tokens(executor, hardware), named(schedule), named(reduce),
       chunks, ratio, min_tokens, streams, sms, hardware.sm_count, hardware.peer_tokens);
+  if (executor.deterministic) key += "; deterministic";
   for (const RankInfo& rank : ranks) key += fmt::format("; {} {}", rank.device_name, rank.uuid);
   return key;
 }

@@ -6,6 +6,8 @@ if(WEFT_CUDA)
 endif()
 weft_device_test(gemm SOURCES gated_gemm_test.cc gemm_test.cc gemm_scaling_test.cc ALSO_AS 8.9)
 weft_device_test(weight_only SOURCES packed_gemm_test.cc packed_test.cc packing_test.cc)
+weft_device_test(experts SOURCES experts_test.cc grouped_gemm_test.cc packed_test.cc ALSO_AS 8.9)
+weft_device_test(invariance SOURCES invariance_test.cc packed_test.cc ALSO_AS 8.9)
 
 weft_device_test(fp8 SOURCES fp8_test.cc ALSO_AS 8.9)
 

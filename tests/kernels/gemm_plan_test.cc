@@ -8,6 +8,8 @@ namespace {
 using enum DType;
 using enum GemmKernel;
 
+constexpr DeviceLimits kAmpereCard{.capability = kAmpere};
+
 Gemm shaped(int m, int n, int k, DType operands = kI8, DType out = kBF16) {
   return {.x = {Matrix::dense(nullptr, operands, m, k)},
           .w = {Matrix::dense(nullptr, operands, n, k)},
@@ -23,7 +25,7 @@ TEST(GemmPlan, StreamsFewRowsAndTilesMany) {
   EXPECT_EQ(pick_kernel(shaped(1, 4096, 4096)), kStreaming);
   EXPECT_EQ(pick_kernel(shaped(1, 4096, 4096, kBF16, kF32)), kStreaming);
   EXPECT_EQ(pick_kernel(shaped(512, 4096, 4096)), kTiled);
-  EXPECT_EQ(pick_kernel(shaped(512, 4096, 4096, kBF16, kF32)), kBlas);
+  EXPECT_EQ(pick_kernel(shaped(512, 4096, 4096, kBF16, kF32)), kTiled);
 }
 
 TEST(GemmPlan, StreamsWhatNoOtherKernelCanDo) {
@@ -61,7 +63,7 @@ TEST(GemmPlan, GivesTheRowsToTheChosenEngine) {
 }
 
 TEST(GemmPlan, StreamsWhatTheChosenEngineCannotDo) {
-  EXPECT_EQ(pick_kernel(by(GemmEngine::kOwn, shaped(512, 4096, 64, kBF16, kF32))), kStreaming);
+  EXPECT_EQ(pick_kernel(by(GemmEngine::kOwn, shaped(512, 4097, 64, kBF16))), kStreaming);
   EXPECT_EQ(pick_kernel(by(GemmEngine::kBlas, shaped(512, 4097, 64))), kStreaming);
   EXPECT_EQ(pick_kernel(by(GemmEngine::kBlas, shaped(32, 1 << 24, 64))), kStreaming);
 }
@@ -69,7 +71,7 @@ TEST(GemmPlan, StreamsWhatTheChosenEngineCannotDo) {
 TEST(GemmPlan, NeverPicksHoppersKernelsBeforeHopper) {
   for (const GemmEngine engine : {GemmEngine::kAuto, GemmEngine::kOwn, GemmEngine::kBlas}) {
     const auto pick = [&](int rows, DType operands) {
-      return pick_kernel(by(engine, shaped(rows, 4096, 4096, operands)), false);
+      return pick_kernel(by(engine, shaped(rows, 4096, 4096, operands)), kAmpereCard);
     };
     EXPECT_EQ(pick(512, kBF16), kBlas);
     EXPECT_EQ(pick(512, kI8), engine == GemmEngine::kBlas ? kBlasThenScale : kPanels);
@@ -85,7 +87,7 @@ TEST(GemmPlan, GivesZeroPointsOnlyToKernelsThatSubtractThem) {
     Gemm op = by(GemmEngine::kBlas, shaped(rows, 256, 4096));
     op.x.zeros = zeros;
     EXPECT_EQ(pick_kernel(op), kTiled);
-    EXPECT_EQ(pick_kernel(op, false), kPanels);
+    EXPECT_EQ(pick_kernel(op, kAmpereCard), kPanels);
   }
 }
 
@@ -94,7 +96,7 @@ TEST(GemmPlan, GivesScalesPerGroupOnlyToKernelsThatApplyThem) {
     Gemm op = by(GemmEngine::kBlas, shaped(rows, 256, 4096, kF8));
     op.x.scaling.kind = Scaling::Kind::kPerGroup;
     EXPECT_EQ(pick_kernel(op), rows > 8 ? kTiled : kPanels);
-    EXPECT_EQ(pick_kernel(op, false), kPanels);
+    EXPECT_EQ(pick_kernel(op, kAmpereCard), kPanels);
   }
 }
 
@@ -114,15 +116,15 @@ TEST(GemmPlan, APassOfSumsFitsTheScratch) {
 }
 
 TEST(GemmPlan, FusesAGateWhereTheTiledKernelHasItsFunction) {
-  const auto fuses = [](int rows, int width, Activation function, bool on_hopper = true) {
+  const auto fuses = [](int rows, int width, Activation function, const DeviceLimits& limits = {}) {
     return fuses_gate(
         {shaped(rows, 2 * width, 64), function, {Matrix::dense(nullptr, kBF16, rows, width)}},
-        on_hopper);
+        limits);
   };
   EXPECT_TRUE(fuses(512, 1024, Activation::kSilu));
   EXPECT_TRUE(fuses(9, 8, Activation::kGeluTanh));
   EXPECT_FALSE(fuses(512, 1024, Activation::kGeluErf));
-  EXPECT_FALSE(fuses(512, 1024, Activation::kSilu, false));
+  EXPECT_FALSE(fuses(512, 1024, Activation::kSilu, kAmpereCard));
   EXPECT_FALSE(fuses(1, 1024, Activation::kSilu));
 }
 

@@ -87,9 +87,7 @@ class CudaDevice final : public Device {
 
   Buffer allocate_host(std::size_t bytes) override { return allocate_pinned(bytes); }
 
-  void make_batch_invariant() override {
-    throw std::invalid_argument("the CUDA kernels are not batch-invariant");
-  }
+  void make_batch_invariant() override { limits_.batch_invariant = true; }
 
   std::unique_ptr<Stream> make_stream(StreamRole role) override {
     return std::make_unique<CudaStream>(role, limits_);

@@ -26,6 +26,7 @@ class CudaStream final : public Stream {
 
   cudaStream_t handle() const { return stream_.get(); }
   StreamRole role() const { return role_; }
+  const Launcher& launcher() const { return launcher_; }
   const DeviceLimits& limits() const { return launcher_.limits(); }
   std::unique_ptr<Graph> capture(const std::function<void()>& body) const;
 

@@ -3,12 +3,16 @@
 #include <fmt/core.h>
 #include <nccl.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
+#include <utility>
+#include <vector>
 
 #include "weft/engine/backend/cuda/cuda_stream.h"
+#include "weft/kernels/cuda/ordered_sum.h"
 
 namespace weft::cuda {
 namespace {
@@ -73,12 +77,18 @@ class NcclGroup final : public Communicator {
 
  private:
   void enqueue_all_reduce(const Matrix& rows, Stream& stream) override {
+    if (must_order_sums(stream)) {
+      const std::vector<Rooted> shares = shares_of(rows);
+      reduce_in_order(shares, stream);
+      return broadcast(shares, stream);
+    }
     ensure_nccl(ncclAllReduce(rows.data, rows.data, rows.bytes() / size_of(rows.dtype),
                               nccl_type(rows.dtype), ncclSum, comm_for(stream), handle_of(stream)),
                 "in an all-reduce");
   }
 
   void enqueue_reduce_scatter(const Matrix& rows, Stream& stream) override {
+    if (must_order_sums(stream)) return reduce_in_order(shares_of(rows), stream);
     const Matrix own = own_share(rows);
     ensure_nccl(
         ncclReduceScatter(rows.data, own.data, own.bytes() / size_of(own.dtype),
@@ -110,6 +120,72 @@ class NcclGroup final : public Communicator {
     });
   }
 
+  // NCCL's order of adding depends on where an element lies in the message. Two terms have no
+  // order.
+  bool must_order_sums(Stream& stream) const {
+    return size() > 2 && static_cast<CudaStream&>(stream).limits().batch_invariant;
+  }
+
+  // Each rank's elements, as one row.
+  std::vector<Rooted> shares_of(const Matrix& rows) const {
+    const std::int64_t count = rows.bytes() / size_of(rows.dtype);
+    std::vector<Rooted> shares;
+    for (int rank = 0; rank < size(); ++rank) {
+      const std::int64_t first = count * rank / size();
+      shares.push_back({Matrix::dense(rows.row(0) + first * size_of(rows.dtype), rows.dtype, 1,
+                                      static_cast<int>(count * (rank + 1) / size() - first)),
+                        rank});
+    }
+    return shares;
+  }
+
+  // Every rank collects the terms of its own share in its scratch, and adds them itself. That moves
+  // as many bytes as a ring does.
+  void reduce_in_order(std::span<const Rooted> shares, Stream& stream) {
+    const Launcher& launcher = static_cast<CudaStream&>(stream).launcher();
+    const DType dtype = shares.front().rows.dtype;
+    constexpr int kUnit = 128;
+    const int most =
+        static_cast<int>(Launcher::kScratchBytes) / size() / size_of(dtype) / kUnit * kUnit;
+    const Matrix terms = Matrix::dense(launcher.scratch().data(), dtype, size(), most);
+    connect_pairs(terms, stream);
+    // The last share is a longest one.
+    for (int first = 0; first < shares.back().rows.cols; first += most) {
+      std::vector<Rooted> pieces;
+      for (const auto& [row, root] : shares) {
+        pieces.push_back({row.slice_cols({first, std::min(first + most, row.cols)}), root});
+      }
+      exchange(pieces, terms, comm_for(stream), stream);
+      sum_in_order(terms, pieces[rank()].rows, launcher);
+    }
+  }
+
+  // Sends each piece to its root. Row r of `terms` gets what rank r sends here.
+  void exchange(std::span<const Rooted> pieces, const Matrix& terms, ncclComm_t comm,
+                Stream& stream) const {
+    const std::size_t own_bytes = pieces[rank()].rows.bytes();
+    in_one_launch("in an exchange", pieces, [&](const Rooted& piece) {
+      const auto& [rows, peer] = piece;
+      const ncclResult_t sent =
+          ncclSend(rows.data, rows.bytes(), ncclUint8, peer, comm, handle_of(stream));
+      if (sent != ncclSuccess) return sent;
+      return ncclRecv(terms.row(peer), own_bytes, ncclUint8, peer, comm, handle_of(stream));
+    });
+  }
+
+  // NCCL connects two ranks at their first exchange, whatever NCCL_RUNTIME_CONNECT says, so that
+  // must not wait until a graph captures one.
+  void connect_pairs(const Matrix& terms, Stream& stream) {
+    if (std::exchange(pairs_connected_, true)) return;
+    std::vector<Rooted> pieces;
+    for (int peer = 0; peer < size(); ++peer) {
+      pieces.push_back({terms.slice_rows({peer, peer + 1}).slice_cols({1, 2}), peer});
+    }
+    for (ncclComm_t comm : {unlimited_.get(), limited_.get()}) {
+      if (comm != nullptr) exchange(pieces, terms, comm, stream);
+    }
+  }
+
   static cudaStream_t handle_of(Stream& stream) {
     return static_cast<CudaStream&>(stream).handle();
   }
@@ -122,6 +198,7 @@ class NcclGroup final : public Communicator {
   // An orderly ncclCommDestroy would wait for peers, which may be gone.
   Owned<ncclComm_t, ncclCommAbort> unlimited_;
   Owned<ncclComm_t, ncclCommAbort> limited_;
+  bool pairs_connected_ = false;
 };
 
 }  // namespace

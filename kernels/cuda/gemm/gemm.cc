@@ -55,7 +55,7 @@ void run(const Gemm& op, Launcher& launcher) {
   check_for_cuda(op, launcher);
   if (op.out.bytes() == 0) return;
 
-  switch (pick_kernel(op, launcher.limits().is_hopper())) {
+  switch (pick_kernel(op, launcher.limits())) {
     case GemmKernel::kStreaming:
       return run_streaming(op, launcher);
     case GemmKernel::kBlas:
@@ -74,7 +74,7 @@ void run(const GatedGemm& op, Launcher& launcher) {
   checker.that(op.product.out.dtype != DType::kF32, "CUDA computes in bfloat16 or float16 only");
   for (const Matrix& half : {op.gate(), op.up()}) checker.aligned("half of the product", half);
   checker.aligned("out", op.out.values);
-  if (op.out.values.bytes() == 0 || !fuses_gate(op, launcher.limits().is_hopper())) {
+  if (op.out.values.bytes() == 0 || !fuses_gate(op, launcher.limits())) {
     run(op.product, launcher);
     return run(op.activation(), launcher);
   }

@@ -18,7 +18,7 @@ bool aligned(const void* vector) {
   return reinterpret_cast<std::uintptr_t>(vector) % 16 == 0;
 }
 
-// What both of our epilogues for many rows ask.
+// What both of our epilogues for many 16-bit results ask.
 bool writes_packets(const Gemm& op) {
   return op.out.dtype != DType::kF32 && aligned(op.out);
 }
@@ -38,13 +38,15 @@ GemmKernel pick_blas(const Gemm& op) {
 
 }  // namespace
 
-GemmKernel pick_kernel(const Gemm& op, bool on_hopper) {
+GemmKernel pick_kernel(const Gemm& op, const DeviceLimits& limits) {
   using enum GemmKernel;
+  const bool on_hopper = limits.is_hopper();
   const bool quantized = op.x.quantized();
   const bool fp8 = op.x.values.dtype == DType::kF8;
   if (op.out.dtype == DType::kI32 || (fp8 && !on_hopper)) return kPanels;
-  const bool tiles_fit = on_hopper && op.x.values.cols > 0 && writes_packets(op);
-  if (op.by_expert.present()) return tiles_fit ? kTiled : kPanels;
+  const bool tiles_store = writes_packets(op) || (!quantized && op.out.dtype == DType::kF32);
+  const bool tiles_fit = on_hopper && op.x.values.cols > 0 && tiles_store;
+  if (op.by_expert.present() || limits.batch_invariant) return tiles_fit ? kTiled : kPanels;
   if (op.x.has_groups()) return tiles_fit && op.out.rows > kMaxStreamedRows ? kTiled : kPanels;
   if (op.x.zeros != nullptr) return tiles_fit ? kTiled : kPanels;
   if (op.x.values.cols == 0) return kStreaming;
@@ -58,11 +60,11 @@ GemmKernel pick_kernel(const Gemm& op, bool on_hopper) {
   return !on_hopper || (op.engine == GemmEngine::kAuto && !quantized) ? pick_blas(op) : kStreaming;
 }
 
-bool fuses_gate(const GatedGemm& op, bool on_hopper) {
+bool fuses_gate(const GatedGemm& op, const DeviceLimits& limits) {
   const bool sigmoid = op.function == Activation::kSilu || op.function == Activation::kGeluTanh;
   // On its way to being quantized, the result could overflow float16 where gate and up do not.
   const bool in_range = !op.out.quantized() || op.product.out.dtype != DType::kF16;
-  return sigmoid && in_range && pick_kernel(op.product, on_hopper) == GemmKernel::kTiled;
+  return sigmoid && in_range && pick_kernel(op.product, limits) == GemmKernel::kTiled;
 }
 
 int rows_per_pass(const Gemm& op) {

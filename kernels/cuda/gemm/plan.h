@@ -4,20 +4,21 @@
 #include <cstdint>
 
 #include "weft/kernels/core/gated_gemm.h"
+#include "weft/kernels/cuda/launcher.h"
 
 namespace weft::cuda {
 
 enum class GemmKernel : std::uint8_t {
   kStreaming,      // Few rows, and whatever the chosen engine cannot do.
   kTiled,          // Many rows on Hopper; see tiled/.
-  kPanels,         // 8-bit operands and grouped products that the others do not take; see panel/.
+  kPanels,         // What the others do not take, if 8-bit, grouped or invariant; see panel/.
   kBlas,           // cuBLASLt.
   kBlasThenScale,  // cuBLASLt for the sums of 8-bit operands, then a pass for scales and bias.
 };
 
-GemmKernel pick_kernel(const Gemm& op, bool on_hopper = true);
+GemmKernel pick_kernel(const Gemm& op, const DeviceLimits& limits = {});
 // Whether that kernel can apply the activation too.
-bool fuses_gate(const GatedGemm& op, bool on_hopper = true);
+bool fuses_gate(const GatedGemm& op, const DeviceLimits& limits = {});
 
 // The part of a launcher's scratch that holds the sums of kBlasThenScale.
 constexpr int kSumsBytes = 56 << 20;

@@ -18,12 +18,16 @@ int tiles_of(const Problem& problem, const Tile& tile) {
   return problem.row_tiles(tile) * ceil_div(problem.cols, tile.cols());
 }
 
-Tile pick_tile(std::span<const Tile> tiles, const Problem& problem, int sm_count) {
+Tile pick_tile(std::span<const Tile> tiles, const Problem& problem, const DeviceLimits& limits) {
+  if (limits.batch_invariant) {
+    // No warps may share K. Such tiles come last.
+    tiles = {std::ranges::find(tiles, 1, &Tile::warps_deep), tiles.end()};
+  }
   const int rows = problem.block_rows > 0 ? problem.block_rows : problem.rows;
   Tile best = tiles.front();
   for (const Tile& tile : tiles) {
     const bool better =
-        tile.rows > best.rows ? best.rows < rows : 2 * tiles_of(problem, tile) > sm_count;
+        tile.rows > best.rows ? best.rows < rows : 2 * tiles_of(problem, tile) > limits.sm_count;
     if (better) best = tile;
   }
   return best;
@@ -49,14 +53,15 @@ int pick_splits(const Problem& problem, const Tile& tile, int blocks_per_sm, int
 
 Plan plan_among(std::span<const Tile> tiles, bool hopper, const Problem& problem,
                 const DeviceLimits& limits) {
-  Plan plan{.hopper = hopper, .tile = pick_tile(tiles, problem, limits.sm_count)};
+  Plan plan{.hopper = hopper, .tile = pick_tile(tiles, problem, limits)};
   const auto stages_with = [&](int blocks) {
     const int room =
         (limits.shared_bytes_per_block + kReservedSharedBytes) / blocks - kReservedSharedBytes;
     return (room - Plan::kBarrierBytes) / Stage(problem, plan.tile).bytes;
   };
   const int blocks = stages_with(plan.tile.blocks_per_sm()) >= 2 ? plan.tile.blocks_per_sm() : 1;
-  plan.splits = pick_splits(problem, plan.tile, blocks, limits.sm_count);
+  if (!limits.batch_invariant)
+    plan.splits = pick_splits(problem, plan.tile, blocks, limits.sm_count);
   // A ring that is no longer than a block's steps leaves room for the kernels around it.
   const int steps = ceil_div(problem.units, plan.tile.warps_deep * plan.splits);
   plan.stages =

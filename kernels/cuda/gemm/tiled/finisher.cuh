@@ -41,6 +41,9 @@ class Finisher {
     if constexpr (kOperands == DType::kI8) {
       if (op_.x.zeros != nullptr) subtract_zeros(piece, sums);
     }
+    if constexpr (is_float(kOperands)) {
+      if (op_.out.dtype == DType::kF32) return store_floats(piece, sums);
+    }
     if (is_float(kOperands) ? kOperands == DType::kF16 : op_.out.dtype == DType::kF16) {
       job_.gated ? store<__half, true>(piece, sums) : store<__half, false>(piece, sums);
     } else {
@@ -95,6 +98,20 @@ class Finisher {
     for (int i = 0; i < kRows / 2; ++i) {
       const int row = i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
       sums[i] -= op_.x.zeros[group_.x_row(piece, row)] * w_sums[i % 4 / 2];
+    }
+  }
+
+  // Straight from the registers: eight lanes fill a sector.
+  __device__ void store_floats(const Piece& piece, const Sums<kOperands, kRows>& sums) const {
+    const int row = piece.row_tile * kRows + lane_index() % 4 * 2;
+    const int col = group_.first_weight_row(piece) + group_.warp() * 16 + lane_index() / 4;
+    float* const corner = static_cast<float*>(op_.out.data) + row * op_.out.stride + col;
+#pragma unroll
+    for (int i = 0; i < kRows / 2; ++i) {
+      const int down = i / 4 * 8 + i % 2;
+      const int which = i % 4 / 2;
+      if (row + down >= op_.out.rows || col + which * 8 >= op_.out.cols) continue;
+      corner[down * op_.out.stride + which * 8] = sums[i] + biases_[which];
     }
   }
 

@@ -82,7 +82,9 @@ void run(const Gemm& op, std::optional<SigmoidGate> gate, const Plan& plan,
   launch_tiles<kOperands, kLineScales>(
       {.x = map_lines(op.x.values, plan.tile.rows / (plan.sharing == Sharing::kRows ? 2 : 1)),
        .w = gate ? map_halves_in_turn(w, 2 * op.out.cols, kGroupCols) : map_lines(w, kGroupCols),
-       .out = map_lines(op.out, kRowUnit, gate ? kLineBytes / 2 : kLineBytes),
+       .out = op.out.dtype == DType::kF32
+                  ? CUtensorMap{}
+                  : map_lines(op.out, kRowUnit, gate ? kLineBytes / 2 : kLineBytes),
        .op = op,
        .plan = plan,
        .gated = gate.has_value(),

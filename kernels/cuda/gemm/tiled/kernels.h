@@ -10,8 +10,9 @@
 
 namespace weft::cuda::tiled {
 
-// K is not 0, and the output is aligned and has 16 bits. With a gate it has half the columns, and
-// takes gate(first half) * second half. kLineScales is for FP8 with scales per group.
+// K is not 0. The output is aligned and has 16 bits, or is float32 from float operands. With a gate
+// it has half the columns, and takes gate(first half) * second half. kLineScales is for FP8 with
+// scales per group.
 template <DType kOperands, bool kLineScales = false>
 void run(const Gemm& op, std::optional<SigmoidGate> gate, const Plan& plan,
          const Launcher& launcher);

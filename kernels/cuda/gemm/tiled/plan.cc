@@ -79,10 +79,13 @@ Plan plan_for(const Gemm& op, const DeviceLimits& limits) {
                           ? block_rows
                           : std::min(most_rows(op.x.values.dtype, op.x.has_groups()),
                                      round_up(op.out.rows, kRowUnit));
+  // Sums of int8 are exact, so their order does not show.
+  const int most_splits =
+      limits.batch_invariant && op.x.values.dtype != DType::kI8 ? 1 : kMaxSplits;
   Plan best;
   double least = std::numeric_limits<double>::infinity();
   for (int rows = std::max(kRowUnit, block_rows); rows <= largest; rows += kRowUnit) {
-    for (int splits = 1; splits <= kMaxSplits; ++splits) {
+    for (int splits = 1; splits <= most_splits; ++splits) {
       const Plan plan = lay_out(op, {rows}, splits, sm_count);
       if (splits > 1 && !can_split(plan)) break;
       if (const double time = nanoseconds_of(op, plan); time < least) {
