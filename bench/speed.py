@@ -23,6 +23,7 @@ PARTS = {
     "startup": "time to ready and host memory, with an int8 checkpoint in the page cache",
     "attention": "how fast decode attention reads a cache of --context tokens",
     "layer": "a layer's GEMMs for each form of weights and each of --rows",
+    "deterministic": "output without and with that flag",
     "cpu": "the real model at 8 bits on the CPU, in turns with llama.cpp",
     "llama.cpp": "a peer for single",
     "transformers": "a peer for single",
@@ -88,6 +89,11 @@ def parse_options() -> argparse.Namespace:
     add("--starts", count, 2, "of startup; the last counts")
     add("--context", count, 32_000, "of attention")
     add("--rows", counts(), "1,8,16,32,64,128,512,4096", "of layer")
+    loads = [[128, 128, 1024], [1000, 250, 256]]
+    parser.add_argument(
+        "--deterministic-loads", nargs="+", type=counts(3), default=loads, help=f"as --loads {loads}"
+    )
+    add("--deterministic-seqs", count, 256, "that run at once in that part")
     add("--kernel-duration", float, 0.02, "seconds for each timing of attention and layer")
     add("--real-model", str, "HuggingFaceTB/SmolLM2-135M-Instruct", "of cpu: a name or a folder")
     add("--threads", counts(), "1,2", "of cpu")

@@ -161,6 +161,21 @@ class Parts:
         settings = {"model": self._options.model.name}
         return {"device": found["device"], "settings": settings, "figures": figures}
 
+    def deterministic(self) -> Json:
+        o, figures = self._options, {}
+        form = o.load_weights[-1]
+        for side, flag in {"without": None, "with": "true"}.items():
+            options = {"max_num_seqs": o.deterministic_seqs, "deterministic": flag}
+            with self._serve_random(form, **options) as server:
+                target = flags(backend="grpc", server=server.address)
+                figures[side] = self._loads(*target, loads=o.deterministic_loads)
+                for length in (SHORT_PROMPT, o.input_len):
+                    task = f"One sequence decoding after {length:,} tokens"
+                    figures[side][task] = self._latency(server, length)["decode"]
+                device = server.device_name()
+        settings = {"model": o.model.name, "weights": form, "sequences": o.deterministic_seqs}
+        return {"device": device, "settings": settings, "figures": figures}
+
     def startup(self) -> Json:
         """An earlier start brings the programs and CUDA's libraries into the page cache."""
         config = weights.read_config(self._options.model)
@@ -241,9 +256,9 @@ class Parts:
         )
         return {phase: found[f"{phase}_tokens_per_s"]["median"] for phase in ("prefill", "decode")}
 
-    def _loads(self, *target: str) -> Json:
+    def _loads(self, *target: str, loads: list[list[int]] | None = None) -> Json:
         figures = {}
-        for input_len, output_len, prompts in self._options.loads:
+        for input_len, output_len, prompts in loads or self._options.loads:
             load = flags(input_len=input_len, output_len=output_len, num_prompts=prompts)
             found = json_of(self._options.weft, "bench", "serve", "--json", *target, *load)
             if found["completed_with_other_length"]:

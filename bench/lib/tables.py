@@ -124,6 +124,14 @@ def layer_table(forms: Json) -> Iterator[str]:
     )
 
 
+def deterministic_table(sides: Json) -> Iterator[str]:
+    rates = [(task, rate, sides["with"][task]) for task, rate in sides["without"].items()]
+    yield table(
+        ["Output tokens per second", "Without", "`--deterministic`", "Cost"],
+        ([task, f"{a:,.0f}", f"{b:,.0f}", f"{1 - b / a:.1%}"] for task, a, b in rates),
+    )
+
+
 def cpu_table(runs: Json) -> Iterator[str]:
     yield table(
         ["Threads", "Tokens per second", "Weft", "llama.cpp", "Ratio"],
@@ -143,6 +151,7 @@ def as_markdown(results: Json) -> Iterator[str]:
         "startup": startup_table,
         "attention": attention_table,
         "layer": layer_table,
+        "deterministic": deterministic_table,
         "cpu": cpu_table,
     }.items():
         if found := figures(results, part):

@@ -8,7 +8,7 @@ import pytest
 from agreement import assert_within_twice_bfloat16_error
 from harness import UNFORESEEN_LENGTH
 
-POOL_TOKENS = 768
+POOL_TOKENS = 24 * 32
 FORMATS = {"bfloat16": {}, "int8": {"quantization": "int8"}}
 # Each differs from the first in how it cuts a step, in its seam and in how it preempts.
 WAYS = [
@@ -28,7 +28,7 @@ def random_prompt(seed, length):
     return np.random.default_rng(seed).integers(1, 300, size=length).tolist()
 
 
-PROMPT = random_prompt(0, 161)
+PROMPT = random_prompt(0, 185)
 SETTINGS = UNFORESEEN_LENGTH | {"temperature": 1, "seed": 7, "max_tokens": 40, "logprobs": 20}
 
 
@@ -85,9 +85,9 @@ def answers_in_every_situation(server):
     for other in others:
         other.result()
 
-    # Four such prompts fill the pool, so the last must make room once their answers grow.
+    # These leave 3 blocks free. PROMPT takes one, and must make room when the others do.
     preemptions = server.replica().preemptions
-    crowd = (*(random_prompt(seed, len(PROMPT)) for seed in (20, 21, 22)), PROMPT)
+    crowd = (*(random_prompt(seed, 140) for seed in (20, 21, 22)), PROMPT)
     found["preempted"] = server.generate(crowd, cache_salt=new_salt(), **SETTINGS).choices[-1]
     assert server.replica().preemptions > preemptions
 

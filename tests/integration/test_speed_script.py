@@ -30,6 +30,7 @@ SIZES = {
     "sequences": "1,8,9",
     "step_lengths": "4,200",
     "starts": 1,
+    "deterministic_loads": "8,16,6",
     "context": 100,
     "rows": "1,4",
     "kernel_duration": 0,
@@ -70,7 +71,7 @@ def test_all_parts_run_or_are_named_as_skipped_and_later_runs_add_to_them(speed,
 
     second = speed("single", weights="int4")
     results = json.loads((tmp_path / "results.json").read_text())
-    assert list(results) == ["single", "load", "steps", "startup", "attention", "layer"]
+    assert list(results) == ["single", "load", "steps", "startup", "attention", "layer", "deterministic"]
     single = results["single"]["figures"]
     prefill = (
         f"| Prefill of 40 | {single['int8']['prefill']:,.0f} | {single['int4']['prefill']:,.0f} |"
