@@ -25,7 +25,8 @@ __device__ void normalize(Share& share, const Norm& norm, const typename Share::
       share.reduce(values, [](float total, float x) { return fmaf(x, x, total); }, Sum());
   const float factor = rsqrtf(squares * per_element + norm.epsilon);
   const auto weights = share.unpack(weight);
-  share.each([&](int i) { values[i] = values[i] * factor * weights[i]; });
+  const auto weigh = [&](float x, float w) { return x * factor * (norm.weight_offset + w); };
+  share.each([&](int i) { values[i] = map(weigh, values[i], weights[i]); });
   if (!Share::kPlain && norm.bias.data != nullptr) add<Share>(values, share.load(norm.bias, 0));
 }
 

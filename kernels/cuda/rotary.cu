@@ -117,10 +117,14 @@ __global__ __launch_bounds__(kThreads) void rotate_and_cache(
     if (kSums || !holds(head_at(i))) continue;
     inputs[i] = row_of<Half>(op.qkv, row)[head_at(i) * packets + packet];
   }
+  const bool halves = op.rotary.pairing == Rotary::Pairing::kHalves;
+  const int gap = halves ? pairs : 1;  // Between partners.
   if (thread < pairs) {
     const float2 turn = turn_by(static_cast<float>(position) * frequency);
-    turns[thread] = {turn.x, -turn.y};
-    turns[thread + pairs] = turn;
+    const float magnitude = op.rotary.magnitude;
+    const int first = halves ? thread : 2 * thread;
+    turns[first] = {magnitude * turn.x, -magnitude * turn.y};
+    turns[first + gap] = {magnitude * turn.x, magnitude * turn.y};
   }
   __syncthreads();
 
@@ -137,8 +141,10 @@ __global__ __launch_bounds__(kThreads) void rotate_and_cache(
       const float squares = reduce_lanes(fold(Sum(), 0, x * x), Sum(), lanes);
       if (!is_value && (is_query ? op.query_norm.kind : op.key_norm.kind) != NormKind::kNone) {
         const float epsilon = is_query ? op.query_norm.epsilon : op.key_norm.epsilon;
+        const float offset = is_query ? op.query_norm.weight_offset : op.key_norm.weight_offset;
+        const Floats weights = widen<Half>(is_query ? query_weight : key_weight);
         x = x * rsqrtf(squares / map.head_size + epsilon) *
-            widen<Half>(is_query ? query_weight : key_weight);
+            cuda::map([=](float weight) { return offset + weight; }, weights);
       }
     }
 
@@ -151,7 +157,8 @@ __global__ __launch_bounds__(kThreads) void rotate_and_cache(
     for (int j = 0; j < kPacketSize; ++j) {
       const int element = packet * kPacketSize + j;
       if (element >= rotated) continue;
-      const float partner = staged[thread * kPacketSize + j + (element < pairs ? pairs : -pairs)];
+      const bool is_first = halves ? element < pairs : j % 2 == 0;
+      const float partner = staged[thread * kPacketSize + j + (is_first ? gap : -gap)];
       const float2 turn = turns.slots[j][packet];
       x[j] = x[j] * turn.x + partner * turn.y;
     }

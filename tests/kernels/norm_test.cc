@@ -79,6 +79,21 @@ TEST_F(AddNormTest, AppliesBiasBranchNormAndTwoOutputs) {
   }
 }
 
+TEST_F(AddNormTest, EachNormAddsItsOwnOffsetToItsWeight) {
+  for (const DType dtype : float_dtypes()) {
+    AddNorm op = plain(NormKind::kRms, dtype, dtype, 4, 1040);
+    op.outputs[0].norm.weight_offset = 1;
+    expect_correct(op);
+    op.branch_norm = random_norm(NormKind::kRms, dtype, 1040, 0.5F);
+    op.outputs[1] = output(NormKind::kLayer, op.branch, DType::kI8);
+    op.outputs[1].norm.weight_offset = -0.25F;
+    op.output_count = 2;
+    expect_correct(op);
+    op.branch_scale.global = 0.3F;
+    expect_correct(op);
+  }
+}
+
 TEST_F(AddNormTest, ScalesTheAddedBranchButNotItsBias) {
   for (const DType dtype : float_dtypes()) {
     for (const InputScale scale : {random_scale(3, 2), {.global = 0.22F}}) {
@@ -189,6 +204,8 @@ TEST_F(AddNormTest, RefusesMismatchedOperands) {
               HasSubstr("branch_norm.weight"));
   EXPECT_THAT(refusal_with([](AddNorm& op) { op.outputs[0].norm.epsilon = -1; }),
               HasSubstr("epsilon"));
+  EXPECT_THAT(refusal_with([](AddNorm& op) { op.outputs[0].norm.weight_offset = NAN; }),
+              HasSubstr("weight_offset"));
   EXPECT_THAT(refusal_with([](AddNorm& op) { op.branch.dtype = DType::kI8; }),
               HasSubstr("branch is int8"));
   EXPECT_THAT(refusal_with([](AddNorm& op) { op.branch.dtype = op.residual.dtype = DType::kI32; }),

@@ -70,15 +70,17 @@ class RotateAndCacheTest : public RowOpTest {
                               const Norm& norm) {
     std::vector<double> values = normalized(heads, norm);
     const int pairs = op.rotary.pairs;
+    const bool halves = op.rotary.pairing == Rotary::Pairing::kHalves;
     const std::vector<float> frequencies = download(op.rotary.frequencies, pairs);
     for (std::size_t first = 0; first < values.size(); first += op.heads.head_size) {
       for (int i = 0; i < pairs; ++i) {
         const float angle =
             static_cast<float>(kPositions[first * kRows / values.size()]) * frequencies[i];
-        const auto turned = std::complex(values[first + i], values[first + i + pairs]) *
-                            std::polar<double>(1, angle);
-        values[first + i] = turned.real();
-        values[first + i + pairs] = turned.imag();
+        double& x = values[first + (halves ? i : 2 * i)];
+        double& y = values[first + (halves ? i + pairs : 2 * i + 1)];
+        const auto turned = std::complex(x, y) * std::polar<double>(op.rotary.magnitude, angle);
+        x = turned.real();
+        y = turned.imag();
       }
     }
     return values;
@@ -128,6 +130,40 @@ TEST_F(RotateAndCacheTest, RotatesPartOfAHeadOrNone) {
   for (const int pairs : {0, 10, 16}) {
     SCOPED_TRACE(pairs);
     expect_correct(make(DType::kF16, {.query_heads = 2, .kv_heads = 2, .head_size = 80}, pairs));
+  }
+}
+
+TEST_F(RotateAndCacheTest, PairsHalvesOrNeighboursAndScalesOnlyWhatItRotates) {
+  const std::pair<int, int> rotated_of_size[] = {
+      {2, 64}, {16, 64}, {20, 80}, {24, 96}, {96, 96}, {32, 128}, {96, 128}, {64, 256}, {256, 256}};
+  for (const DType dtype : float_dtypes()) {
+    for (const auto pairing : {Rotary::Pairing::kHalves, Rotary::Pairing::kNeighbours}) {
+      for (const auto& [rotated, size] : rotated_of_size) {
+        SCOPED_TRACE(testing::Message() << name_of(dtype) << ", " << rotated << " of " << size
+                                        << ", pairing " << static_cast<int>(pairing));
+        RotateAndCache op =
+            make(dtype, {.query_heads = 3, .kv_heads = 2, .head_size = size}, rotated / 2);
+        op.rotary.pairing = pairing;
+        op.rotary.magnitude = 1.19F;
+        expect_correct(op);
+      }
+    }
+  }
+}
+
+TEST_F(RotateAndCacheTest, EachHeadNormAddsItsOwnOffsetToItsWeight) {
+  for (const DType dtype : float_dtypes()) {
+    for (const int size : {64, 80, 96, 128, 256}) {
+      for (const bool fp8 : {false, true}) {
+        SCOPED_TRACE(testing::Message() << name_of(dtype) << ", head size " << size);
+        RotateAndCache op =
+            make(dtype, {.query_heads = 3, .kv_heads = 2, .head_size = size}, size / 2);
+        op.query_norm = random_norm(NormKind::kRms, dtype, size, 1);
+        op.key_norm = random_norm(NormKind::kRms, dtype, size, -0.5F);
+        if (fp8) use_fp8_cache(op, /*scaled=*/true);
+        expect_correct(op);
+      }
+    }
   }
 }
 
@@ -200,7 +236,8 @@ TEST_F(RotateAndCacheTest, DequantizesSumsWithAScaleForEachPart) {
       op.sum_scales = {{{per_row, 1e-5F}, {nullptr, 7e-6F}, {per_row, 4e-6F}}};
       if (fp8_and_norm) {
         use_fp8_cache(op, /*scaled=*/true);
-        op.key_norm = random_norm(NormKind::kRms, dtype, 80);
+        op.key_norm = random_norm(NormKind::kRms, dtype, 80, 1);
+        op.rotary.pairing = Rotary::Pairing::kNeighbours;
       }
       expect_correct(op);
     }
@@ -223,6 +260,8 @@ TEST_F(RotateAndCacheTest, RefusesMismatchedOperands) {
   };
   EXPECT_THAT(refusal_with([](auto& op) { op.heads.kv_heads = 2; }), HasSubstr("qkv is"));
   EXPECT_THAT(refusal_with([](auto& op) { op.rotary.pairs = 33; }), HasSubstr("rotary.pairs"));
+  EXPECT_THAT(refusal_with([](auto& op) { op.rotary.magnitude = 0; }), HasSubstr("magnitude"));
+  EXPECT_THAT(refusal_with([](auto& op) { op.rotary.magnitude = NAN; }), HasSubstr("magnitude"));
   EXPECT_THAT(refusal_with([](auto& op) { op.positions = nullptr; }), HasSubstr("positions"));
   EXPECT_THAT(refusal_with([](auto& op) { op.cache.dtype = DType::kF16; }), HasSubstr("dtype"));
   EXPECT_THAT(refusal_with([](auto& op) { op.cache.value_scales = op.rotary.frequencies; }),

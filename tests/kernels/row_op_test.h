@@ -47,12 +47,13 @@ class RowOpTest : public DeviceTest {
   static constexpr double kArithmeticError = 4e-6;
   static constexpr int kPadding = 16;
 
-  Norm random_norm(NormKind kind, DType dtype, int width) {
+  Norm random_norm(NormKind kind, DType dtype, int width, float weight_offset = 0) {
     if (kind == NormKind::kNone) return {};
     return {.kind = kind,
             .weight = normal_matrix(dtype, 1, width),
             .bias = kind == NormKind::kLayer ? normal_matrix(dtype, 1, width) : Matrix{},
-            .epsilon = 0.01F};
+            .epsilon = 0.01F,
+            .weight_offset = weight_offset};
   }
 
   // Raw sums of a Gemm. They pass 2^24, and stand for values near 1 under random_scale().
@@ -94,7 +95,8 @@ class RowOpTest : public DeviceTest {
       for (const double x : row) mean += norm.kind == NormKind::kLayer ? x / width : 0;
       for (const double x : row) variance += (x - mean) * (x - mean) / width;
       for (std::size_t i = 0; i < width; ++i) {
-        row[i] = (row[i] - mean) / std::sqrt(variance + norm.epsilon) * weight[i];
+        row[i] =
+            (row[i] - mean) / std::sqrt(variance + norm.epsilon) * (norm.weight_offset + weight[i]);
       }
     }
     add(values, norm.bias);

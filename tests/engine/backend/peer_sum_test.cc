@@ -40,6 +40,36 @@ TEST_F(PeerSums, TheFusedFormGivesTheBitsOfASumAndThenAddNorm) {
   }
 }
 
+// As after Gemma's embedding, with outputs for an 8-bit layer and for a router.
+TEST_F(PeerSums, TheFusedFormScalesTheSumAndOffsetsEachNormsWeight) {
+  constexpr int kRanks = 3;
+  constexpr int kRows = 5;
+  constexpr int kCols = 592;
+  Team team = team_of(kRanks);
+  const Matrix term = normal_matrix(DType::kBF16, kRows, kCols);
+  const Matrix zeros = matrix_of(std::vector<float>(kRows * kCols), DType::kBF16, kRows, kCols);
+  const Norm norm = random_norm(NormKind::kRms, DType::kBF16, kCols, 1);
+  std::vector<AddNorm> ops(kRanks);
+  for (int rank = 0; rank < kRanks; ++rank) {
+    ops[rank] = {.branch = rank == 1 ? term : zeros,
+                 .branch_scale = {.global = 24.375F},
+                 .residual = poisoned_matrix(DType::kBF16, kRows, kCols),
+                 .outputs = {{{norm, poisoned_rows(DType::kI8, kRows, kCols)},
+                              {norm, poisoned_rows(DType::kBF16, kRows, kCols)}}},
+                 .output_count = 2};
+  }
+  const std::vector<double> expected = scaled(term, ops[0].branch_scale);
+  team.run([&](int rank, PeerGroup& group, Stream& on) {
+    group.all_reduce(ops[rank], Shots::kAuto, on);
+  });
+  for (const AddNorm& op : ops) {
+    expect_rows({op.residual}, expected);
+    for (const AddNorm::Output& output : op.outputs) {
+      expect_rows(output.rows, normalized(read(op.residual), norm));
+    }
+  }
+}
+
 // On a GPU these take the largest blocks, and clusters of two and four.
 TEST_F(PeerSums, TheFusedFormTakesWideRows) {
   for (const int ranks : {2, 5}) {

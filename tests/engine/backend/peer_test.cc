@@ -114,14 +114,15 @@ void PeerTest::expect_plain_sum(Team& team, const Case& c, int shift) {
 AddNorm PeerTest::random_recipe(const Case& c) {
   const auto any_norm = [&] {
     const NormKind kind = one_of({NormKind::kNone, NormKind::kRms, NormKind::kLayer});
-    return random_norm(kind, c.dtype, c.cols);
+    return random_norm(kind, c.dtype, c.cols, one_of({0.0F, 1.0F}));
   };
-  AddNorm op{.branch_scale = coin() ? random_scale(c.rows, 0.7F) : InputScale{},
-             .bias = coin() ? normal_matrix(c.dtype, 1, c.cols) : Matrix{},
-             .branch_norm = any_norm(),
-             .residual_in = coin() ? normal_matrix(c.dtype, c.rows, c.cols, 1, kPadding) : Matrix{},
-             .normalized_residual = coin(),
-             .output_count = one_of({1, 2})};
+  AddNorm op{
+      .branch_scale = one_of<InputScale>({{}, {}, {.global = 0.7F}, random_scale(c.rows, 0.7F)}),
+      .bias = coin() ? normal_matrix(c.dtype, 1, c.cols) : Matrix{},
+      .branch_norm = any_norm(),
+      .residual_in = coin() ? normal_matrix(c.dtype, c.rows, c.cols, 1, kPadding) : Matrix{},
+      .normalized_residual = coin(),
+      .output_count = one_of({1, 2})};
   for (AddNorm::Output& output : op.outputs) {
     const std::vector<RowFormat> formats = formats_with(c.dtype);
     const RowFormat format = formats[random()() % formats.size()];
