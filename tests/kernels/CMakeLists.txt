@@ -1,4 +1,5 @@
-weft_device_test(attention SOURCES attention_test.cc)
+weft_device_test(attention
+  SOURCES attention_heads_test.cc attention_scores_test.cc attention_test.cc)
 if(WEFT_CUDA)
   weft_test(attention_plan SOURCES attention_plan_test.cc LIBRARIES weft::kernels_cuda)
   weft_test(gemm_plan SOURCES gemm_plan_test.cc panel_plan_test.cc tiled_plan_test.cc
@@ -22,9 +23,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 weft_test(cpu_threads SOURCES cpu_threads_test.cc LIBRARIES weft::kernels_cpu)
 
-foreach(family activation copy_blocks lookup norm rotary sampling transpose)
+foreach(family activation cap_logits copy_blocks lookup norm rotary sampling transpose)
   weft_device_test(${family} SOURCES ${family}_test.cc)
 endforeach()
 if(WEFT_CUDA)
+  weft_test(device_limits SOURCES device_limits_test.cc LIBRARIES weft::kernels_cuda)
   weft_test(row_layout SOURCES row_layout_test.cc LIBRARIES weft::kernels_cuda)
 endif()

@@ -83,6 +83,10 @@ class DecodeBlock {
   // Without gaps, which L2 would fill from memory before it served a read.
   using SplitResult = Partial<kQuads, 0>;
 
+  // The plan counts warps whose pipelines hold up to 256 bytes a key. A wider one counts as two.
+  static constexpr int kWarpWeight = ceil_div(Shared::kRowBytes, 256);
+  static constexpr int kMostWarps = kMaxDecodeWarps / kWarpWeight;
+  static constexpr int kLeastWarps = kMostWarps / 2;
   static constexpr int kPipelineBytes = kStages * kStageRows * Shared::kHeadBytes;
   static constexpr int shared_bytes(int warps) { return kQueryBytes + warps * kWarpBytes; }
 
@@ -134,13 +138,17 @@ class DecodeBlock {
     load_queries(queries);
     __syncthreads();
 
-    WarpAttention<F, Shared, 1> warp(Queries::at(memory_), scale);
+    WarpAttention<F, Shared, 1> warp(op_, Queries::at(memory_), scale);
+    const auto keys_of = [&](int /*query*/) { return keys_; };
+    const auto bias_of = [&](int query, int key) {
+      return group_.bias_of(op_.alibi, first_query_ + query, key);
+    };
     for (int step = 0; step < steps; ++step) {
       const Shared keys = keys_in(step);
       await_copies<kStages - 1>();
       __syncwarp();
       warp.template attend<kDecodeStepKeys>(keys, keys.from_row(kDecodeStepKeys),
-                                            reader.key_of(step), true, [&](int) { return keys_; });
+                                            reader.key_of(step), true, keys_of, bias_of);
       __syncwarp();
       load(step + kStages, keys);
     }
@@ -160,8 +168,8 @@ class DecodeBlock {
   __device__ void finish(SplitResult* results, int* arrivals) const {
     const int splits = splits_.count();
     for_each_quad([&](int query, int quad) {
-      const Quad merged = merge<kMaxDecodeWarps>(
-          warps_, [&](int warp) { return warp_result(warp).get(query, quad); });
+      const Quad merged =
+          merge<kMostWarps>(warps_, [&](int warp) { return warp_result(warp).get(query, quad); });
       if (splits == 1) return store(query, quad, merged);
       results[split()].set(query, quad, merged);
     });
@@ -188,17 +196,19 @@ class DecodeBlock {
   // In the order of the keys' columns, with zeros for the queries that it lacks.
   __device__ void load_queries(const uint4* from) const {
     constexpr int kRuns = kHeadSize / 16;
-    static_assert(kDecodeQueries * kRuns <= kMaxDecodeWarps / 2 * kWarpSize);
-    const int query = threadIdx.x / kRuns;
-    if (query >= kDecodeQueries) return;
-    const uint4 a = query < queries_ ? from[2 * threadIdx.x] : uint4{};
-    const uint4 b = query < queries_ ? from[2 * threadIdx.x + 1] : uint4{};
-    const auto chunk = [&](int i) -> uint4& {
-      return *reinterpret_cast<uint4*>(memory_ +
-                                       Queries::offset_of(query, threadIdx.x % kRuns * 2 + i));
-    };
-    chunk(0) = Shared::kInterleaved ? uint4{a.x, a.z, b.x, b.z} : a;
-    chunk(1) = Shared::kInterleaved ? uint4{a.y, a.w, b.y, b.w} : b;
+#pragma unroll
+    for (int pass = 0; pass < ceil_div(kDecodeQueries * kRuns, kLeastWarps * kWarpSize); ++pass) {
+      const unsigned run = pass * blockDim.x + threadIdx.x;
+      const int query = run / kRuns;
+      if (query >= kDecodeQueries) return;
+      const uint4 a = query < queries_ ? from[2 * run] : uint4{};
+      const uint4 b = query < queries_ ? from[2 * run + 1] : uint4{};
+      const auto chunk = [&](int i) -> uint4& {
+        return *reinterpret_cast<uint4*>(memory_ + Queries::offset_of(query, run % kRuns * 2 + i));
+      };
+      chunk(0) = Shared::kInterleaved ? uint4{a.x, a.z, b.x, b.z} : a;
+      chunk(1) = Shared::kInterleaved ? uint4{a.y, a.w, b.y, b.w} : b;
+    }
   }
 
   template <typename Visit>
@@ -229,13 +239,12 @@ class DecodeBlock {
   uint2* out_;  // Of its first query. The others follow.
 };
 
-// Half of the registers, which leaves the others to a second block or to the next product.
+// Half of the registers, which leaves the others to a second block or to the next product. The
+// sums of wide heads do not fit in that.
 template <typename F>
-__global__ __launch_bounds__(kMaxDecodeWarps* kWarpSize,
-                             2) void decode(const __grid_constant__ Attention op,
-                                            const DecodePlan plan, int period_ns,
-                                            typename DecodeBlock<F>::SplitResult* results,
-                                            int* arrivals) {
+__global__ __launch_bounds__(kMaxDecodeWarps* kWarpSize, F::kWide ? 1 : 2) void decode(
+    const __grid_constant__ Attention op, const DecodePlan plan, int period_ns,
+    typename DecodeBlock<F>::SplitResult* results, int* arrivals) {
   extern __shared__ __align__(128) std::byte memory[];
   const DecodeBlock<F> block(op, plan, memory);
   // Split 0 is always needed, and awaits the previous kernel on behalf of those that leave.
@@ -250,11 +259,11 @@ void launch_blocks(const Attention& op, const Launcher& launcher) {
   using Result = typename Block::SplitResult;
   const DeviceLimits& limits = launcher.limits();
   DecodePlan plan = plan_decode(op.batch.decode_count, op.heads, limits.sm_count);
-  // Compute capabilities 8.6 and 8.9 have room for fewer 16-bit pipelines.
-  const int most_warps = Block::shared_bytes(kMaxDecodeWarps) <= limits.shared_bytes_per_block
-                             ? kMaxDecodeWarps
-                             : kMaxDecodeWarps / 2;
-  plan.warps = std::min(plan.warps, most_warps);
+  // Compute capabilities 8.6 and 8.9 have room for fewer pipelines.
+  const int most_warps = Block::shared_bytes(Block::kMostWarps) <= limits.shared_bytes_per_block
+                             ? Block::kMostWarps
+                             : Block::kLeastWarps;
+  plan.warps = std::min(plan.warps / Block::kWarpWeight, most_warps);
   const int contexts = op.batch.decode_count * op.heads.kv_heads * plan.head_tiles;
   Checker("Attention")
       .that(plan.splits == 1 || contexts * plan.splits * sizeof(Result) <= Launcher::kScratchBytes,

@@ -10,11 +10,14 @@
 
 namespace weft::cuda::attention {
 
-template <typename T, int kSize, bool kEightBits>
+template <typename T, int kSize, bool kEightBits, bool kRules>
 struct Format {
   static constexpr int kHeadSize = kSize;
   static constexpr bool kFp8 = kEightBits;
   static constexpr int kCacheBytes = kFp8 ? 1 : 2;
+  static constexpr bool kTakesScoreRules = kRules;  // Whether one applies, it finds out as it runs.
+  // Whether the sums of 16 queries fill half of a warp's registers.
+  static constexpr bool kWide = kSize > 128;
 
   using Query = T;  // And the keys that it meets, and the output.
   // And the weights that it meets. FP8 is cheaper to widen to float16.

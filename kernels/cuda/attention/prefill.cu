@@ -7,22 +7,22 @@
 namespace weft::cuda::attention {
 namespace {
 
-// Two mma tiles per warp halve the reads of K and V from shared memory, and their sums just fit the
-// registers. On an H100, 4,096 tokens with 32/8 heads of 128 run at 376 TFLOP/s; at 369 with 32
-// keys a step, and at 367 with one block of twice the queries.
-constexpr int kRowTiles = 2;
-constexpr int kStepKeys = 64;
-constexpr int kBlocksPerSm = 2;
-
-constexpr int kWarpQueries = 16 * kRowTiles;
-constexpr int kThreads = kPrefillQueries / kWarpQueries * kWarpSize;
-constexpr int kStageRows = 2 * kStepKeys;  // Keys, then values.
-
-// After the queries come two stages of keys and values. With FP8 the first has 16 bits, and copies
-// arrive in the second: every warp needs every element, so the block widens each just once.
-// The 4,096 tokens above then take 422 us against 359, or 477 if each warp widens for itself.
 template <typename F>
 struct Layout {
+  // Two mma tiles per warp halve the reads of K and V from shared memory, and their sums just fit
+  // the registers. On an H100, 4,096 tokens with 32/8 heads of 128 run at 376 TFLOP/s; at 369 with
+  // 32 keys a step, and at 367 with one block of twice the queries.
+  static constexpr int kRowTiles = F::kWide ? 1 : 2;
+  static constexpr int kBlocksPerSm = F::kWide ? 1 : 2;
+  static constexpr int kStepKeys = F::kWide ? 16 : 64;  // As many as fit in 99 KB.
+  static constexpr int kPieceKeys = std::min(kStepKeys, kKvBlockTokens);
+  static constexpr int kWarpQueries = 16 * kRowTiles;
+  static constexpr int kThreads = kPrefillQueries / kWarpQueries * kWarpSize;
+  static constexpr int kStageRows = 2 * kStepKeys;  // Keys, then values.
+
+  // After the queries come two stages. With FP8 the first has 16 bits, and copies arrive in the
+  // second: every warp needs every element, so the block widens each just once. The 4,096 tokens
+  // above then take 422 us against 359, or 477 if each warp widens for itself.
   using Wide = SharedHeads<F::kHeadSize>;
   using Stored = SharedHeads<F::kHeadSize, F::kCacheBytes>;
   static constexpr int kFirstStage = kPrefillQueries * Wide::kRowBytes;
@@ -33,14 +33,17 @@ struct Layout {
 // One thread's share of a stage on its way from FP8 to 16 bits: the chunks that it copied itself.
 template <typename F>
 class WidenedShare {
+  static constexpr int kStageRows = Layout<F>::kStageRows;
+
  public:
   __device__ explicit WidenedShare(const std::byte* stored) {
     share_.template for_each<kStageRows>([&](int rows, int offset) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const uint2 words = reinterpret_cast<const uint2*>(stored + offset)[half(i)];
-        chunks_[rows / Share::kRowsPerPass][i] =
-            rows < kStepKeys ? widen<typename F::Query>(words) : widen<typename F::Value>(words);
+        chunks_[rows / Share::kRowsPerPass][i] = rows < kStageRows / 2
+                                                     ? widen<typename F::Query>(words)
+                                                     : widen<typename F::Value>(words);
       }
     });
   }
@@ -58,8 +61,8 @@ class WidenedShare {
   }
 
  private:
-  using Share = ChunkShare<typename Layout<F>::Stored, kThreads>;
-  static_assert(Share::kRowsPerPass % 8 == 0 && kKvBlockTokens % Share::kRowsPerPass == 0);
+  using Share = ChunkShare<typename Layout<F>::Stored, Layout<F>::kThreads>;
+  static_assert(Share::kRowsPerPass % 8 == 0 && Layout<F>::kPieceKeys % Share::kRowsPerPass == 0);
 
   // Threads differ in which half of a chunk they take first, so that they meet in no bank.
   __device__ int half(int i) const { return (i + share_.chunk / 4 + threadIdx.x / 8) % 2; }
@@ -79,6 +82,7 @@ struct Tile {
   int first_query;  // Past the segment's end for a spare tile.
 };
 
+template <int kThreads>
 __device__ Tile find_tile(const Attention& op, int index) {
   const Segment* segments = op.batch.segments + op.batch.decode_count;
   const int count = op.batch.count - op.batch.decode_count;
@@ -94,7 +98,7 @@ __device__ Tile find_tile(const Attention& op, int index) {
 }
 
 // Lays a warp's result out as rows in shared memory, from where it can leave in whole chunks.
-template <typename F, typename Shared>
+template <typename F, typename Shared, int kRowTiles>
 __device__ void stage(WarpAttention<F, Shared, kRowTiles>& warp, float value_scale,
                       std::byte* rows) {
   warp.finish([&](int query, Softmax softmax, auto for_each_pair) {
@@ -108,13 +112,17 @@ __device__ void stage(WarpAttention<F, Shared, kRowTiles>& warp, float value_sca
 }
 
 template <typename F>
-__global__ __launch_bounds__(kThreads,
-                             kBlocksPerSm) void prefill(const __grid_constant__ Attention op) {
+__global__ __launch_bounds__(Layout<F>::kThreads, Layout<F>::kBlocksPerSm) void prefill(
+    const __grid_constant__ Attention op) {
+  constexpr int kThreads = Layout<F>::kThreads;
+  constexpr int kWarpQueries = Layout<F>::kWarpQueries;
+  constexpr int kStepKeys = Layout<F>::kStepKeys;
+  constexpr int kPieceKeys = Layout<F>::kPieceKeys;
   using Shared = typename Layout<F>::Wide;
   using Stored = typename Layout<F>::Stored;
   extern __shared__ __align__(128) std::byte memory[];
   const auto keys_in = [&](int step) {
-    return Shared::at(memory).from_row(kPrefillQueries + (F::kFp8 ? 0 : step & 1) * kStageRows);
+    return Shared::at(memory).from_row(kPrefillQueries + (F::kFp8 ? 0 : step & 1) * 2 * kStepKeys);
   };
   const auto copies_in = [&](int step) {
     return F::kFp8 ? Stored::at(memory + Layout<F>::kSecondStage) : Stored{keys_in(step).address};
@@ -124,7 +132,7 @@ __global__ __launch_bounds__(kThreads,
   // Backwards, since a segment's last tiles have the most keys and should not start last.
   const int index = gridDim.x - 1 - blockIdx.x;
   const int kv_head = index % op.heads.kv_heads;
-  const Tile tile = find_tile(op, index / op.heads.kv_heads);
+  const Tile tile = find_tile<kThreads>(op, index / op.heads.kv_heads);
   const QueryGroup<F::kHeadSize> group(op, tile.segment, kv_head);
   await_previous_kernel();
   if (tile.first_query >= group.size()) return;
@@ -133,13 +141,13 @@ __global__ __launch_bounds__(kThreads,
   const Range newest = group.keys_of(min(tile.first_query + kPrefillQueries, group.size()) - 1);
   const int first_key = oldest.begin / kStepKeys * kStepKeys;
   const int steps = ceil_div(newest.end - first_key, kStepKeys);
-  KvReader<Stored, kKvBlockTokens> reader(op, tile.segment, kv_head, {oldest.begin, newest.end},
-                                          first_key);
+  KvReader<Stored, kPieceKeys> reader(op, tile.segment, kv_head, {oldest.begin, newest.end},
+                                      first_key);
   const auto load = [&](int step) {
-    constexpr int kPieces = kStepKeys / kKvBlockTokens;
+    constexpr int kPieces = kStepKeys / kPieceKeys;
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      const Stored keys = copies_in(step).from_row(i * kKvBlockTokens);
+      const Stored keys = copies_in(step).from_row(i * kPieceKeys);
       reader.template load<kThreads>(step * kPieces + i, keys, keys.from_row(kStepKeys));
     }
     commit_copies();
@@ -149,8 +157,12 @@ __global__ __launch_bounds__(kThreads,
   std::byte* warp_memory = memory + warp_index() * kWarpQueries * Shared::kRowBytes;
   group.template load<kWarpQueries, kWarpSize>(op.queries, first_query, Shared::at(warp_memory));
   load(0);
-  WarpAttention<F, Shared, kRowTiles> warp(Shared::at(warp_memory),
-                                           op.scale * cache_scale<F>(op.cache.key_scales, kv_head));
+  WarpAttention<F, Shared, Layout<F>::kRowTiles> warp(
+      op, Shared::at(warp_memory), op.scale * cache_scale<F>(op.cache.key_scales, kv_head));
+  const auto keys_of = [&](int query) { return group.keys_of(first_query + query); };
+  const auto bias_of = [&](int query, int key) {
+    return group.bias_of(op.alibi, first_query + query, key);
+  };
   for (int step = 0; step < steps; ++step) {
     await_copies<0>();
     if constexpr (F::kFp8) {
@@ -163,7 +175,7 @@ __global__ __launch_bounds__(kThreads,
     const int key = first_key + step * kStepKeys;
     const bool on_edge = key < newest.begin || key + kStepKeys > oldest.end;
     warp.template attend<kStepKeys>(keys_in(step), keys_in(step).from_row(kStepKeys), key, on_edge,
-                                    [&](int query) { return group.keys_of(first_query + query); });
+                                    keys_of, bias_of);
   }
   await_copies<0>();  // Padding takes no step, so its queries may still be on their way.
   __syncwarp();
@@ -177,7 +189,7 @@ __global__ __launch_bounds__(kThreads,
 void launch_prefill(const Attention& op, const Launcher& launcher) {
   with_format(op, [&]<typename F>(F) {
     const Grid grid{.blocks = dim3(prefill_tiles(op) * op.heads.kv_heads),
-                    .threads = kThreads,
+                    .threads = Layout<F>::kThreads,
                     .shared_bytes = Layout<F>::kBytes};
     launch("launching prefill attention", prefill<F>, grid, launcher, op);
   });

@@ -3,6 +3,7 @@
 
 #include "weft/kernels/core/attention.h"
 #include "weft/kernels/cuda/attention/format.cuh"
+#include "weft/kernels/cuda/attention/score_rule.cuh"
 #include "weft/kernels/cuda/ptx.cuh"
 
 namespace weft::cuda::attention {
@@ -31,7 +32,7 @@ struct SharedHeads {
 
   // The 16 x 16 elements at (16 * i, 16 * j), as the operands of q * transpose(K) and of p * V.
   __device__ Fragment query_fragment(int i, int j) const {
-    return load_fragment(lane_address(i, j, lane_index() % 16, lane_index() / 16));
+    return load_fragment(fragment_address(i, j));
   }
   template <typename T>
   __device__ Fragment key_fragment(int i, int j) const {
@@ -54,6 +55,11 @@ struct SharedHeads {
     } else {
       return load_fragment_transposed(lane_address(i, j, lane % 16, lane / 16));
     }
+  }
+
+  // The lane's address in loading or storing a fragment of queries.
+  __device__ std::uint32_t fragment_address(int i, int j) const {
+    return lane_address(i, j, lane_index() % 16, lane_index() / 16);
   }
 
  private:
@@ -107,12 +113,18 @@ class QueryGroup {
     return visible_keys(max(segment_.context - segment_.rows + row_of(query), -1), window_);
   }
 
+  __device__ int head_of(int query) const {
+    return heads_.begin + query - row_of(query) * heads_.size();
+  }
+
+  __device__ Bias bias_of(const Alibi& alibi, int query, int first_key) const {
+    return {alibi.slopes[head_of(query)], keys_of(query).end - 1 - first_key};
+  }
+
   // The query's head in the queries or in the output.
   __device__ std::byte* head_in(const Matrix& matrix, int query) const {
-    const int row = row_of(query);
-    const int head = heads_.begin + query - row * heads_.size();
     return static_cast<std::byte*>(matrix.data) +
-           ((segment_.first_row + row) * matrix.stride + head * kHeadSize) * 2;
+           ((segment_.first_row + row_of(query)) * matrix.stride + head_of(query) * kHeadSize) * 2;
   }
 
   // Starts copying kRows queries, with zeros past the group's end.

@@ -30,15 +30,17 @@ class WarpAttention {
   using Value = typename F::Value;
 
  public:
-  __device__ WarpAttention(SharedHeads<kHeadSize> queries, float scale)
-      : queries_(queries), scale_(scale * std::numbers::log2e_v<float>) {}
+  __device__ WarpAttention(const Attention& op, SharedHeads<kHeadSize> queries, float scale)
+      : op_(op), queries_(queries), scale_(scale * std::numbers::log2e_v<float>) {}
 
   // Folds in kKeys keys from position `first_key` on. If `masked`, each query sees only the range
-  // keys_of(query).
-  template <int kKeys, typename KeysOf>
-  __device__ void attend(Shared keys, Shared values, int first_key, bool masked, KeysOf keys_of) {
+  // keys_of(query). With ALiBi it has bias_of(query, key) towards the keys from `key` on.
+  template <int kKeys, typename KeysOf, typename BiasOf>
+  __device__ void attend(Shared keys, Shared values, int first_key, bool masked, KeysOf keys_of,
+                         BiasOf bias_of) {
     Sums<kKeys> scores = {};
     score(keys, scores);
+    if (applies_score_rule<F>(op_)) apply_rule(scores, first_key, bias_of);
     if (masked) mask(scores, first_key, keys_of);
     raise_references(scores);
     mix(scores, values);
@@ -122,6 +124,21 @@ class WarpAttention {
     }
   }
 
+  template <int kKeys, typename BiasOf>
+  __device__ void apply_rule(Sums<kKeys>& scores, int first_key, BiasOf bias_of) const {
+    const ScoreRule rule(op_, scale_);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const auto for_each = [&](auto visit) {
+        for_each_pair(scores, slot, [&](int column, float& x, float& y) {
+          visit(column, x);
+          visit(column + 1, y);
+        });
+      };
+      rule.apply([&] { return bias_of(query_of(slot), first_key + first_column()); }, for_each);
+    }
+  }
+
   template <int kKeys, typename KeysOf>
   __device__ static void mask(Sums<kKeys>& scores, int first_key, KeysOf keys_of) {
 #pragma unroll
@@ -194,6 +211,7 @@ class WarpAttention {
     return pack<Value>(x, y);
   }
 
+  const Attention& op_;
   SharedHeads<kHeadSize> queries_;
   float scale_;
   Softmax softmaxes_[kSlots];  // The sums cover this lane's columns only.

@@ -2,11 +2,9 @@
 // online softmax. A lane holds a quarter of the columns of two queries, its "slots".
 #pragma once
 
-#include <cute/arch/mma_sm90.hpp>
-
 #include <utility>
 
-#include "weft/kernels/cuda/attention/hopper/shared.cuh"
+#include "weft/kernels/cuda/attention/hopper/queries.cuh"
 #include "weft/kernels/cuda/attention/warp_attention.cuh"
 
 namespace weft::cuda::attention::hopper {
@@ -14,38 +12,38 @@ namespace weft::cuda::attention::hopper {
 template <typename F>
 class GroupAttention {
   static constexpr int kHeadSize = F::kHeadSize;
+  static constexpr int kSlices = kHeadSize / 16;
+  static constexpr int kStepKeys = Tiling<F>::kStepKeys;
+  static constexpr int kTileLineBytes = Tiling<F>::kTileLineBytes;
+  static constexpr bool kHoldsQueries = Tiling<F>::kHoldsQueries;
   using Query = typename F::Query;
   // FP8 widens to float16 in one instruction and to bfloat16 in four, so the queries go over to
   // that too. On an H100, 4,096 tokens with 32/8 heads of 128 then take 217 us in place of 244.
   using Operand = typename F::Value;
   static constexpr bool kConvertsQueries = !std::is_same_v<Query, Operand>;
-  using Major = cute::SM90::GMMA::Major;
 
  public:
+  __device__ explicit GroupAttention(const PostedQueries& posted) : posted_(posted) {}
+
   __device__ static int query_of(int slot) { return lane_index() / 4 + 8 * slot; }
 
-  // The warp's own.
-  __device__ void load_queries(SharedHeads<kHeadSize> queries) {
-#pragma unroll
-    for (int k = 0; k < kHeadSize / 16; ++k) queries_[k] = queries.query_fragment(0, k);
-  }
+  __device__ void load_queries() { held_.load(posted_); }
 
-  // Readies the queries just loaded, and leaves what finish() needs of the earlier ones.
+  // Readies the queries just posted or loaded, and leaves what finish() needs of the earlier ones.
+  // The group's warps must meet before they score.
   __device__ void prepare(float score_scale) {
-#pragma unroll
-    for (int slot = 0; slot < 2; ++slot) {
-      scales_[slot] = score_scale;
-      if constexpr (kConvertsQueries) scales_[slot] *= convert_query(slot);
-    }
+    scales_[0] = scales_[1] = score_scale;
+    if constexpr (kConvertsQueries) convert_to_half<kSlices>(queries(), scales_);
+    if constexpr (!kHoldsQueries) cutlass::arch::fence_view_async_shared();
   }
 
   // Starts scores = queries * transpose(keys).
   __device__ void start_scoring(Lines keys) {
     cute::warpgroup_arrive();
 #pragma unroll
-    for (int k = 0; k < kHeadSize / 16; ++k) {
+    for (int k = 0; k < kSlices; ++k) {
       const int offset = k / kLineSlices * kTileLineBytes + k % kLineSlices * kMmaBytes;
-      multiply<Operand, Major::K>(queries_[k], describe(keys, offset), k == 0, scores_,
+      multiply<Operand, Major::K>(queries().operand(k), describe(keys, offset), k == 0, scores_,
                                   std::make_index_sequence<kStepKeys / 2>());
     }
     cute::warpgroup_commit_batch();
@@ -70,6 +68,16 @@ class GroupAttention {
     for (int i = 0; i < kStepKeys / 2; ++i) cute::warpgroup_fence_operand(scores_[i]);
 #pragma unroll
     for (int i = 0; i < kHeadSize / 2; ++i) cute::warpgroup_fence_operand(out_[i]);
+  }
+
+  // `bias_of(key)` is the query's towards the keys from `key` on, counted from the step's first.
+  template <typename BiasOf>
+  __device__ void apply_rule(const Attention& op, int slot, BiasOf bias_of) {
+    const auto for_each = [&](auto visit) {
+#pragma unroll
+      for (int i = 0; i < kLaneKeys; ++i) visit(i / 2 * 8 + i % 2, of_slot(scores_, slot, i));
+    };
+    ScoreRule(op, scales_[slot]).apply([&] { return bias_of(lane_index() % 4 * 2); }, for_each);
   }
 
   // Hides all but `visible` from a query. Keys count from the step's first.
@@ -116,7 +124,7 @@ class GroupAttention {
       factors[slot] = sum == 0 ? 0 : __fdividef(value_scale, sum);  // Padding has no keys.
     }
 #pragma unroll
-    for (int k = 0; k < kHeadSize / 16; ++k) {
+    for (int k = 0; k < kSlices; ++k) {
       Fragment slice;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -125,7 +133,7 @@ class GroupAttention {
       }
       const int chunk = k % kLineSlices * 2 + lane_index() / 16;
       store_fragment(slice, rows.address + Lines::offset_of(lane_index() % 16, chunk));
-      if ((k + 1) % kLineSlices != 0) continue;
+      if ((k + 1) % kLineSlices != 0 && k + 1 < kSlices) continue;
       __syncwarp();
       take(k / kLineSlices);
       __syncwarp();
@@ -136,6 +144,14 @@ class GroupAttention {
   static constexpr int kLaneKeys = kStepKeys / 4;  // Of one query.
   static constexpr float kMostWeight = 0x1p15F;    // Safe in float16.
 
+  __device__ auto& queries() {
+    if constexpr (kHoldsQueries) {
+      return held_;
+    } else {
+      return posted_;
+    }
+  }
+
   // The i-th of a lane's columns of a query, which is column i / 2 * 8 + lane % 4 * 2 + i % 2.
   __device__ static float& of_slot(float* sums, int slot, int i) {
     return sums[i / 2 * 4 + 2 * slot + i % 2];
@@ -143,64 +159,13 @@ class GroupAttention {
 
   // A bit for each of those that come before `column`.
   __device__ static unsigned columns_before(int column) {
-    static_assert(kLaneKeys == 32);
+    static_assert(kLaneKeys <= 32);
     const int past_first = max(column - lane_index() % 4 * 2, 0);
     return __funnelshift_lc(~0U, 0, past_first / 8 * 2 + min(past_first % 8, 2));
   }
 
-  __device__ static void store_fragment(const Fragment& f, std::uint32_t address) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
-                 "r"(f.pairs[0]), "r"(f.pairs[1]), "r"(f.pairs[2]), "r"(f.pairs[3])
-                 : "memory");
-  }
-
   __device__ static std::uint64_t describe(Lines tile, int offset) {
     return describe_lines(tile.address, offset, kTileLineBytes);
-  }
-
-  template <typename T, Major kMajor, std::size_t... kIndex>
-  __device__ static void multiply(const Fragment& a, std::uint64_t b, bool afresh, float* sums,
-                                  std::index_sequence<kIndex...>) {
-    namespace gmma = cute::SM90::GMMA;
-    using Type =
-        std::conditional_t<std::is_same_v<T, __half>, cutlass::half_t, cutlass::bfloat16_t>;
-    using Shape = cute::Shape<cute::_64, cute::Int<2 * sizeof...(kIndex)>, cute::_16>;
-    using Instruction =
-        decltype(gmma::rs_op_selector<Type, Type, float, Shape, Major::K, kMajor>());
-    Instruction::fma(a.pairs[0], a.pairs[1], a.pairs[2], a.pairs[3], b, sums[kIndex]...,
-                     afresh ? gmma::ScaleOut::Zero : gmma::ScaleOut::One);
-  }
-
-  // From bfloat16 to float16, times the power of two that brings its largest element just below
-  // 2^15. That is exact for all elements above 2^-31 of that one. Returns the power's inverse.
-  __device__ float convert_query(int slot) {
-    constexpr int kMantissaBits = 23;
-    constexpr int kBias = 127;
-    constexpr int kMostShift = 64;  // Or a query of zeros would bring the scores' scale to 0.
-    const auto pair = [&](int i) -> std::uint32_t& {
-      return queries_[i / 2].pairs[i % 2 * 2 + slot];
-    };
-    const auto low = [](std::uint32_t both) { return __uint_as_float(both << 16); };
-    const auto high = [](std::uint32_t both) { return __uint_as_float(both & 0xFFFF0000); };
-    std::uint32_t peaks = pair(0);
-#pragma unroll
-    for (int i = 1; i < kHeadSize / 8; ++i) {
-      asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(peaks) : "r"(pair(i)));
-    }
-    const float peak = quad_max(fmaxf(fabsf(low(peaks)), fabsf(high(peaks))));
-    const int shift = min(14 + kBias - (__float_as_int(peak) >> kMantissaBits), kMostShift);
-    const float power = __int_as_float((kBias + shift) << kMantissaBits);
-#pragma unroll
-    for (int i = 0; i < kHeadSize / 8; ++i) {
-      pair(i) = pack<__half>(low(pair(i)) * power, high(pair(i)) * power);
-    }
-    return __int_as_float((kBias - shift) << kMantissaBits);
-  }
-
-  // Over the four lanes that share a query.
-  __device__ static float quad_max(float x) {
-    x = fmaxf(x, __shfl_xor_sync(kAllLanes, x, 1));
-    return fmaxf(x, __shfl_xor_sync(kAllLanes, x, 2));
   }
 
   // The query's highest scaled score, or `least`.
@@ -240,7 +205,8 @@ class GroupAttention {
     return sum;
   }
 
-  Fragment queries_[kHeadSize / 16];
+  PostedQueries posted_;
+  HeldQueries<kSlices> held_;  // Unused unless kHoldsQueries.
   float scores_[kStepKeys / 2] = {};
   Fragment weights_[kStepKeys / 16];
   float out_[kHeadSize / 2] = {};

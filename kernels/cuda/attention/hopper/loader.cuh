@@ -37,6 +37,8 @@ class Loader {
 
  private:
   using Group = QueryGroup<F::kHeadSize>;
+  static constexpr int kStepKeys = Tiling<F>::kStepKeys;
+  static constexpr int kPageKeys = Tiling<F>::kPageKeys;
 
   // Every block ends on one ticket too many, and the last of those resets the counter.
   __device__ void draw() {
@@ -85,11 +87,13 @@ class Loader {
 
 #pragma unroll 1
     for (int step = steps.begin; step < steps.end; ++step) {
-      const int key = step * kStepKeys + warp_ * kKvBlockTokens;
-      Page page;
-      if (key + kKvBlockTokens > oldest.begin && key < newest.end) {
-        page = {blocks[key / kKvBlockTokens] * op_.heads.kv_heads + kv_head,
-                {max(sound.begin - key, 0), min(sound.end - key, kKvBlockTokens)}};
+      const int key = step * kStepKeys + warp_ * kPageKeys;
+      Page<F> page;
+      if (key + kPageKeys > oldest.begin && key < newest.end) {
+        constexpr int kBlockPages = kKvBlockTokens / kPageKeys;
+        const int head = blocks[key / kKvBlockTokens] * op_.heads.kv_heads + kv_head;
+        page = {head * kBlockPages + warp_ % kBlockPages,
+                {max(sound.begin - key, 0), min(sound.end - key, kPageKeys)}};
       }
       // No sooner, or a block would hold on to a tile for which another has time.
       if (step + 1 == steps.end) draw();
@@ -105,6 +109,22 @@ class Loader {
     return shared_.jobs[posts_++ % Shared<F>::kJobs];
   }
 
+  __device__ void copy_queries(const std::byte* own_head) const {
+    const Lines to = Lines::at(shared_.queries).from_row(warp_ * kWarpSize);
+    const ChunkShare<Lines, kWarpSize> share;
+    share.template for_each<kWarpSize>([&](int rows, int offset) {
+      const std::uintptr_t head = __shfl_sync(kAllLanes, reinterpret_cast<std::uintptr_t>(own_head),
+                                              share.first_row + rows);
+#pragma unroll
+      for (int line = 0; line < Tiling<F>::kLines; ++line) {
+        if (!Tiling<F>::has_chunk(line, share.chunk)) continue;
+        copy_chunk_async(to.address + line * kQueryLineBytes + offset,
+                         reinterpret_cast<const void*>(head + line * kLineBytes + share.byte()),
+                         true);
+      }
+    });
+  }
+
   // Each thread describes one query, and its warp copies it.
   __device__ void post(int kv_head, int first_query, Range steps, Range common_keys) {
     static_assert(kGroupThreads == kPrefillQueries);
@@ -114,18 +134,13 @@ class Loader {
     const auto scale_in = [&](const float* scales) { return scales ? scales[kv_head] : 1; };
     const float key_scale = scale_in(op_.cache.key_scales);
     const float value_scale = scale_in(op_.cache.value_scales);
+    const bool sloped = F::kTakesScoreRules && op_.alibi.slopes != nullptr;
+    const float slope = sloped ? op_.alibi.slopes[group.head_of(query)] : 0;
     Job& job = acquire_job();
-    const auto own_head = reinterpret_cast<std::uintptr_t>(group.head_in(op_.queries, query));
-    using Heads = SharedHeads<F::kHeadSize>;
-    const Heads to = Heads::at(shared_.queries).from_row(warp_ * kWarpSize);
-    const ChunkShare<Heads, kWarpSize> share;
-    share.template for_each<kWarpSize>([&](int rows, int offset) {
-      const std::uintptr_t head = __shfl_sync(kAllLanes, own_head, share.first_row + rows);
-      copy_chunk_async(to.address + offset, reinterpret_cast<const void*>(head + share.byte()),
-                       true);
-    });
+    copy_queries(group.head_in(op_.queries, query));
     job.queries[threadIdx.x] = {group.keys_of(query),
                                 query == wanted ? group.head_in(op_.out, query) : nullptr};
+    if (sloped) job.slopes[threadIdx.x] = slope;
     if (threadIdx.x == 0) {
       job.steps = steps;
       job.common_keys = common_keys;

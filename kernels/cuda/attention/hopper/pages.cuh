@@ -18,8 +18,11 @@ struct Maps {
   CUtensorMap sides[2];
 };
 
-// One KV head of one cache block.
+// One KV head of one cache block, or of half of one.
+template <typename F>
 struct Page {
+  static constexpr int kSlots = Tiling<F>::kPageKeys;
+  static constexpr int kBytes = kSlots * F::kHeadSize * F::kCacheBytes;
   static constexpr int kNone = -1;  // Where no query of the job sees a key.
 
   int index = kNone;
@@ -29,13 +32,11 @@ struct Page {
   __device__ bool is_sound(int slot) const {
     return slot >= sound_slots.begin && slot < sound_slots.end;
   }
-  __device__ bool is_whole() const { return sound_slots.size() == kKvBlockTokens; }
+  __device__ bool is_whole() const { return sound_slots.size() == kSlots; }
 
-  template <typename F>
   __device__ const std::byte* in(const KvCache& cache, Side side) const {
-    constexpr std::int64_t kBytes = kKvBlockTokens * F::kHeadSize * F::kCacheBytes;
     return static_cast<const std::byte*>(side == kKeys ? cache.keys : cache.values) +
-           index * kBytes;
+           std::int64_t{index} * kBytes;
   }
 };
 
@@ -49,12 +50,13 @@ class RingWriter {
   __device__ std::byte* acquire() const {
     shared_.emptied[cursor_.index].wait(cursor_.lap ^ 1);
     __syncwarp();
-    return shared_.tiles[cursor_.index][0] + warp_ * kKvBlockTokens * kLineBytes;
+    return shared_.tiles[cursor_.index][0] + warp_ * Page<F>::kSlots * kLineBytes;
   }
 
   // Where a chunk of a head lies from there.
   __device__ static int offset_of(int slot, int chunk) {
-    return chunk / Lines::kChunks * kTileLineBytes + Lines::offset_of(slot, chunk % Lines::kChunks);
+    return chunk / Lines::kChunks * Tiling<F>::kTileLineBytes +
+           Lines::offset_of(slot, chunk % Lines::kChunks);
   }
 
   // Moves on, and leaves it to the copy engine to arrive at the barrier that this returns.
@@ -79,27 +81,29 @@ class RingWriter {
 // A cache of 16 bits, which the copy engine brings as it is.
 template <typename F>
 class CopiedPages {
+  using T = Tiling<F>;
+
  public:
   __device__ CopiedPages(const KvCache& cache, const Maps& maps, Shared<F>& shared, int warp)
       : cache_(cache), maps_(maps), ring_(shared, warp) {}
 
   template <Side kSide>
-  __device__ void bring(const Page& page) {
+  __device__ void bring(const Page<F>& page) {
     std::byte* rows = ring_.acquire();
-    if (kSide == kValues && page.index != Page::kNone && !page.is_whole()) {
+    if (kSide == kValues && page.index != Page<F>::kNone && !page.is_whole()) {
       copy_sound_values(page, rows);
       return ring_.publish();
     }
     Barrier& filled = ring_.hand_over();
     if (!cute::elect_one_sync()) return;
-    filled.arrive_and_expect_tx(Shared<F>::kLines * kKvBlockTokens * kLineBytes);
+    filled.arrive_and_expect_tx(T::kLines * T::kPageKeys * kLineBytes);
 #pragma unroll
-    for (int line = 0; line < Shared<F>::kLines; ++line) {
-      // Page::kNone lies outside of the array, and so arrives as zeros.
+    for (int line = 0; line < T::kLines; ++line) {
+      // Page::kNone and a line's unused end lie outside of the array, and so arrive as zeros.
       cute::SM90_TMA_LOAD_2D::copy(
           &maps_.sides[kSide], word_of(filled),
           static_cast<std::uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL),
-          rows + line * kTileLineBytes, line * kLineBytes, page.index * kKvBlockTokens);
+          rows + line * T::kTileLineBytes, line * kLineBytes, page.index * T::kPageKeys);
     }
   }
 
@@ -107,11 +111,11 @@ class CopiedPages {
 
  private:
   // This waits for memory, but only at the two ends of a sequence.
-  __device__ void copy_sound_values(const Page& page, std::byte* rows) const {
-    constexpr int kChunks = F::kHeadSize * 2 / kChunkBytes;
-    const std::byte* from = page.in<F>(cache_, kValues);
+  __device__ void copy_sound_values(const Page<F>& page, std::byte* rows) const {
+    constexpr int kChunks = T::kChunks;
+    const std::byte* from = page.in(cache_, kValues);
 #pragma unroll 1
-    for (unsigned i = lane_index(); i < kKvBlockTokens * kChunks; i += kWarpSize) {
+    for (unsigned i = lane_index(); i < T::kPageKeys * kChunks; i += kWarpSize) {
       const int slot = i / kChunks;
       copy_chunk_async(Lines::at(rows).address + ring_.offset_of(slot, i % kChunks),
                        from + i * kChunkBytes, page.is_sound(slot));
@@ -134,18 +138,18 @@ class WidenedPages {
       : cache_(cache), shared_(shared), warp_(warp), ring_(shared, warp) {}
 
   template <Side kSide>
-  __device__ void bring(const Page& page) {
+  __device__ void bring(const Page<F>& page) {
     widen<kSide>();
     if constexpr (kSide == kValues) {
       ++steps_;
       last_page_ = page;
     }
     Barrier& arrived = shared_.page_arrived[warp_][kSide];
-    if (uniform(page.index) == Page::kNone) {
+    if (uniform(page.index) == Page<F>::kNone) {
       arrive_as_warp(arrived);
     } else if (cute::elect_one_sync()) {
       arrived.arrive_and_expect_tx(kPageBytes);
-      cute::SM90_BULK_COPY_G2S::copy(page.in<F>(cache_, kSide), word_of(arrived),
+      cute::SM90_BULK_COPY_G2S::copy(page.in(cache_, kSide), word_of(arrived),
                                      shared_.pages[warp_][kSide], kPageBytes);
     }
     __syncwarp();
@@ -157,17 +161,21 @@ class WidenedPages {
   }
 
  private:
-  static constexpr int kPageBytes = kKvBlockTokens * F::kHeadSize;
-  static constexpr int kChunks = F::kHeadSize * 2 / kChunkBytes;  // Of a widened head.
-  static constexpr int kPassSlots = kWarpSize / kChunks;
-  static constexpr int kPasses = kKvBlockTokens / kPassSlots;
+  static constexpr int kPageBytes = Page<F>::kBytes;
+  static constexpr int kChunks = Tiling<F>::kChunks;
+  static constexpr int kHeadLanes = Tiling<F>::kLines * Lines::kChunks;
+  static constexpr int kPassSlots = kWarpSize / kHeadLanes;
+  static constexpr int kPasses = Page<F>::kSlots / kPassSlots;
   static constexpr int kBatch = 8;  // Passes whose loads are in flight together.
 
-  __device__ static int first_slot() { return lane_index() / kChunks; }
+  __device__ static int first_slot() { return lane_index() / kHeadLanes; }
 
-  // The lane's part of the first pass.
-  __device__ uint2* stored(Side side) const {
-    return reinterpret_cast<uint2*>(shared_.pages[warp_][side]) + lane_index();
+  // The lane's part of a pass. Lanes past the end of a head repeat its last chunk.
+  __device__ uint2& stored(Side side, int pass) const {
+    const int own = kChunks == kHeadLanes
+                        ? lane_index()
+                        : first_slot() * kChunks + min(lane_index() % kHeadLanes, kChunks - 1);
+    return reinterpret_cast<uint2*>(shared_.pages[warp_][side])[own + pass * kPassSlots * kChunks];
   }
 
   __device__ static uint2 to_half(std::uint32_t word) {
@@ -182,8 +190,7 @@ class WidenedPages {
   __device__ void clear_unsound_values() const {
 #pragma unroll 1
     for (int pass = 0; pass < kPasses; ++pass) {
-      if (!last_page_.is_sound(first_slot() + pass * kPassSlots))
-        stored(kValues)[pass * kWarpSize] = {};
+      if (!last_page_.is_sound(first_slot() + pass * kPassSlots)) stored(kValues, pass) = {};
     }
   }
 
@@ -194,12 +201,12 @@ class WidenedPages {
     __syncwarp();
     if (kSide == kValues && !last_page_.is_whole()) clear_unsound_values();
     std::byte* rows = nullptr;
-    const int offset = ring_.offset_of(first_slot(), lane_index() % kChunks);
+    const int offset = ring_.offset_of(first_slot(), lane_index() % kHeadLanes);
 #pragma unroll
     for (int first = 0; first < kPasses; first += kBatch) {
       uint2 words[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) words[i] = stored(kSide)[(first + i) * kWarpSize];
+      for (int i = 0; i < kBatch; ++i) words[i] = stored(kSide, first + i);
       if (first == 0) rows = ring_.acquire();
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
@@ -218,7 +225,7 @@ class WidenedPages {
   int warp_;
   RingWriter<F> ring_;
   unsigned steps_ = 0;  // Asked for so far.
-  Page last_page_;
+  Page<F> last_page_;
 };
 
 template <typename F>

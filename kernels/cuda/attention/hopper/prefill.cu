@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kAttendingThreads = kAttendingWarps * kWarpSize;
 constexpr int kThreads = kGroupThreads + kAttendingThreads;
-// On average the 168 that each thread starts with. Queries, scores, weights and sums take 192.
+// On average the 168 that each thread starts with. The operands and sums take up to 192.
 constexpr int kLoadingRegisters = 56;
 constexpr int kAttendingRegisters = 224;
 
@@ -22,8 +22,11 @@ constexpr int kAttendingRegisters = 224;
 // next, even where that belongs to the next job.
 template <typename F>
 class Attender {
+  using T = Tiling<F>;
+
  public:
-  __device__ Attender(Shared<F>& shared, int warp) : shared_(shared), warp_(warp) {}
+  __device__ Attender(const Attention& op, Shared<F>& shared, int warp)
+      : op_(op), shared_(shared), warp_(warp), attention_({shared.queries, warp}) {}
 
   __device__ void run() {
     const Job* job = &take_job();
@@ -32,12 +35,16 @@ class Attender {
     if (!goes_first()) pass_turn();
     take_turn<false, true>(false);
     while (true) {
+      release_queries(steps.size() == 1);
+      apply_rule(*job, steps.begin);
       mask(*job, steps.begin);
       attention_.begin();
       attention_.weigh();
 #pragma unroll 1
       for (int step = steps.begin + 1; step < steps.end; ++step) {
         take_turn<true, true>(step == steps.begin + 1);
+        release_queries(step + 1 == steps.end);
+        apply_rule(*job, step);
         mask(*job, step);
         attention_.weigh();
       }
@@ -70,13 +77,18 @@ class Attender {
   __device__ const Job& take_job() {
     shared_.posted.wait(jobs_ % 2);
     __syncwarp();
-    attention_.load_queries(
-        SharedHeads<F::kHeadSize>::at(shared_.queries).from_row(warp_ * kWarpQueries));
-    arrive_as_warp(shared_.taken);
+    if constexpr (T::kHoldsQueries) {
+      attention_.load_queries();
+      arrive_as_warp(shared_.taken);
+    }
     const Job& job = shared_.jobs[jobs_++ % Shared<F>::kJobs];
     attention_.prepare(job.score_scale);
     common_keys_ = {uniform(job.common_keys.begin), uniform(job.common_keys.end)};
     return job;
+  }
+
+  __device__ void release_queries(bool all_scored) {
+    if (!T::kHoldsQueries && all_scored) arrive_as_warp(shared_.taken);
   }
 
   __device__ int await_tile() {
@@ -107,9 +119,21 @@ class Attender {
     return job.queries[warp_ * kWarpQueries + i];
   }
 
+  __device__ void apply_rule(const Job& job, int step) {
+    if (!applies_score_rule<F>(op_)) return;
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      attention_.apply_rule(op_, slot, [&](int key) {
+        const int i = attention_.query_of(slot);
+        return Bias{job.slopes[warp_ * kWarpQueries + i],
+                    query(job, i).keys.end - 1 - (step * T::kStepKeys + key)};
+      });
+    }
+  }
+
   __device__ void mask(const Job& job, int step) {
-    const int key = step * kStepKeys;
-    if (key >= common_keys_.begin && key + kStepKeys <= common_keys_.end) return;
+    const int key = step * T::kStepKeys;
+    if (key >= common_keys_.begin && key + T::kStepKeys <= common_keys_.end) return;
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
       const Range keys = query(job, attention_.query_of(slot)).keys;
@@ -124,12 +148,13 @@ class Attender {
       share.template for_each<kWarpQueries>([&](int passed, int offset) {
         std::byte* out = query(job, share.first_row + passed).out;
         const uint4 chunk = *reinterpret_cast<const uint4*>(rows + offset);
-        if (out != nullptr)
+        if (out != nullptr && T::has_chunk(line, share.chunk))
           __stwb(reinterpret_cast<uint4*>(out + line * kLineBytes + share.byte()), chunk);
       });
     });
   }
 
+  const Attention& op_;
   Shared<F>& shared_;
   int warp_;
   GroupAttention<F> attention_;
@@ -154,16 +179,15 @@ __global__ __launch_bounds__(kThreads, 1) void prefill(const __grid_constant__ A
     Loader<F>(op, maps, tickets, shared, warp).run();
   } else {
     cutlass::arch::warpgroup_reg_alloc<kAttendingRegisters>();
-    Attender<F>(shared, warp - kGroupWarps).run();
+    Attender<F>(op, shared, warp - kGroupWarps).run();
   }
 }
 
-Maps map_cache(const Attention& op) {
+Maps map_cache(const Attention& op, int page_keys) {
   if (op.cache.dtype == DType::kF8) return {};
   const auto map = [&](void* array) {
     const int rows = op.cache.blocks * op.heads.kv_heads * kKvBlockTokens;
-    return map_lines(Matrix::dense(array, op.cache.dtype, rows, op.heads.head_size),
-                     kKvBlockTokens);
+    return map_lines(Matrix::dense(array, op.cache.dtype, rows, op.heads.head_size), page_keys);
   };
   return {{map(op.cache.keys), map(op.cache.values)}};
 }
@@ -179,7 +203,8 @@ void launch_hopper_prefill(const Attention& op, const Launcher& launcher) {
     const Grid grid{.blocks = dim3(std::min(tickets.count, sm_count)),
                     .threads = kThreads,
                     .shared_bytes = sizeof(Shared<F>)};
-    launch("launching prefill attention", prefill<F>, grid, launcher, op, map_cache(op), tickets);
+    launch("launching prefill attention", prefill<F>, grid, launcher, op,
+           map_cache(op, Tiling<F>::kPageKeys), tickets);
   });
 }
 

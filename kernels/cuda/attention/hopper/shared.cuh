@@ -13,12 +13,27 @@ namespace weft::cuda::attention::hopper {
 
 inline constexpr int kWarpQueries = 16;
 inline constexpr int kAttendingWarps = kPrefillQueries / kWarpQueries;
-// A page for each loading warp. Steps start at multiples of this, wherever their queries do.
-inline constexpr int kStepKeys = kGroupWarps * kKvBlockTokens;
 
-// A step's keys or values, in 16 bits: the first line of every head, then the second.
+// Heads in 16 bits: the first line of every head, then the second, and so on. The last line may be
+// in part unused.
 using Lines = SharedHeads<kLineBytes / 2>;
-inline constexpr int kTileLineBytes = kStepKeys * kLineBytes;
+inline constexpr int kQueryLineBytes = kPrefillQueries * kLineBytes;
+
+template <typename F>
+struct Tiling {
+  static constexpr int kChunks = F::kHeadSize * 2 / kChunkBytes;  // Of a head.
+  static constexpr int kLines = ceil_div(kChunks, Lines::kChunks);
+  // Wide heads leave no registers for queries, and few for scores.
+  static constexpr bool kHoldsQueries = !F::kWide;
+  static constexpr int kPageKeys = F::kWide ? kKvBlockTokens / 2 : kKvBlockTokens;
+  // A page for each loading warp. Steps start at multiples of this, wherever their queries do.
+  static constexpr int kStepKeys = kGroupWarps * kPageKeys;
+  static constexpr int kTileLineBytes = kStepKeys * kLineBytes;
+
+  __device__ static bool has_chunk(int line, int chunk) {
+    return line < kChunks / Lines::kChunks || chunk < kChunks % Lines::kChunks;
+  }
+};
 
 // Barriers at which threads meet, beside that of __syncthreads().
 enum Meeting { kLoaders = 1, kFirstTurn, kSecondTurn };
@@ -44,29 +59,30 @@ struct Job {
   float score_scale;
   float value_scale;
   Query queries[kPrefillQueries];
+  float slopes[kPrefillQueries];  // Only with ALiBi.
 };
 
 template <typename F>
 struct Shared {
-  static constexpr int kLines = F::kHeadSize * 2 / kLineBytes;
-  // With heads of 128, all that fit.
-  static constexpr int kSlots = F::kFp8 ? 4 : 5;
+  using T = Tiling<F>;
+  // With heads of 128 or 256, all that fit.
+  static constexpr int kSlots = (F::kWide ? 4 : 5) - (F::kFp8 ? 1 : 0);
   // A job's result leaves after the next job has begun, when the one after that may be posted.
   static constexpr int kJobs = 3;
 
   // A ring, through which tiles pass in the order keys, values, keys, values.
-  std::byte tiles[kSlots][kLines][kTileLineBytes];
-  std::byte queries[kPrefillQueries * SharedHeads<F::kHeadSize>::kRowBytes];
+  std::byte tiles[kSlots][T::kLines][T::kTileLineBytes];
+  std::byte queries[T::kLines][kQueryLineBytes];
   std::byte results[kAttendingWarps][kWarpQueries * kLineBytes];
   // For each loading warp, a page of keys and one of values as an FP8 cache holds them.
-  std::byte pages[kGroupWarps][2][F::kFp8 ? kKvBlockTokens * F::kHeadSize : kChunkBytes];
+  std::byte pages[kGroupWarps][2][F::kFp8 ? T::kPageKeys * F::kHeadSize : kChunkBytes];
   Job jobs[kJobs];
   int tickets[2];
 
   Barrier filled[kSlots];
   Barrier emptied[kSlots];
   Barrier posted;  // A job and its queries.
-  Barrier taken;
+  Barrier taken;   // The queries may be overwritten.
   Barrier page_arrived[kGroupWarps][2];
 
   __device__ void init_barriers() {
