@@ -35,6 +35,10 @@ TEST_F(Backend, AGraphThatForksRunsOnlyWhenReplayedAndReadsFreshData) {
   }
 }
 
+TEST_F(Backend, OnlyAGpuHasSms) {
+  EXPECT_EQ(device().info().sm_count > 0, on_cuda());
+}
+
 TEST_F(Backend, CountsTheMemoryThatItHandsOut) {
   const std::size_t before = device().memory().allocated_bytes;
   Buffer buffer = device().allocate(1000);

@@ -74,6 +74,14 @@ class Processes : public PeerTest {
     return team;
   }
 
+  std::unique_ptr<Communicator> join_communicator() {
+    // NCCL takes ranks on one card only if they seem to be on different hosts.
+    setenv("NCCL_HOSTID", std::to_string(rank_).c_str(), 1);
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+    const std::string id = gather(rank_ == 0 ? device().new_group_id() : "")[0];
+    return device().join({.id = id, .rank = rank_, .size = kRanks, .avoid_peer_access = true});
+  }
+
  private:
   static constexpr const char* kRankVariable = "WEFT_TEST_RANK";
   static constexpr const char* kBoardVariable = "WEFT_TEST_BOARD";
@@ -126,13 +134,35 @@ TEST_F(Processes, PeersOutliveARankThatHasReleasedItsMemory) {
   EXPECT_EQ(download(upload(std::vector{7}), 1), std::vector{7});
 }
 
+TEST_F(Processes, ACommunicatorReducesScattersAndGathersEqualShares) {
+  constexpr int kCols = 333;
+  const auto group = join_communicator();
+  for (const DType dtype : {DType::kF16, DType::kBF16}) {
+    for (const int count : {0, kRanks, 7 * kRanks}) {
+      SCOPED_TRACE(testing::Message() << name_of(dtype) << ", " << count << " rows");
+      std::vector<float> values(count * kCols);
+      std::vector<double> sums(values.size());
+      for (int i = 0; i < std::ssize(values); ++i) {
+        values[i] = (rank() + 1) * (i % 37);
+        sums[i] = (1 + 2 + 3) * (i % 37);
+      }
+      const Matrix at_once = matrix_of(values, dtype, count, kCols);
+      group->all_reduce(at_once, stream());
+      EXPECT_EQ(read(at_once), sums);
+
+      const Matrix in_shares = matrix_of(values, dtype, count, kCols);
+      group->reduce_scatter(in_shares, stream());
+      const std::vector<double> own = read(group->own_share(in_shares));
+      EXPECT_TRUE(all_close(own, std::span(sums).subspan(rank() * own.size(), own.size()), 0, 0));
+      group->all_gather(in_shares, stream());
+      EXPECT_EQ(read(in_shares), sums);
+    }
+  }
+  gather();
+}
+
 TEST_F(Processes, ACommunicatorReducesAndBroadcastsUnequalShares) {
-  // NCCL takes ranks on one card only if they seem to be on different hosts.
-  setenv("NCCL_HOSTID", std::to_string(rank()).c_str(), 1);
-  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-  const std::string id = gather(rank() == 0 ? device().new_group_id() : "")[0];
-  const auto group =
-      device().join({.id = id, .rank = rank(), .size = kRanks, .avoid_peer_access = true});
+  const auto group = join_communicator();
   EXPECT_EQ(std::getenv("NCCL_P2P_DISABLE") != nullptr, on_cuda());
 
   constexpr int kRows = 5;
