@@ -115,6 +115,37 @@ void add_message(v1::Chat& chat, std::string role, std::string content) {
   message.set_content(std::move(content));
 }
 
+void add_answer(v1::Chat& chat, const v1::Choice& answer) {
+  add_message(chat, "assistant", answer.text());
+  v1::ChatMessage& message = *chat.mutable_messages()->rbegin();
+  message.set_reasoning(answer.reasoning());
+  *message.mutable_tool_calls() = answer.tool_calls();
+}
+
+void add_tool_result(v1::Chat& chat, const v1::ToolCall& call, std::string result) {
+  add_message(chat, "tool", std::move(result));
+  v1::ChatMessage& message = *chat.mutable_messages()->rbegin();
+  message.set_name(call.name());
+  message.set_tool_call_id(call.id());
+}
+
+void append(v1::Choice& whole, const v1::Choice& more) {
+  whole.set_index(more.index());
+  whole.mutable_text()->append(more.text());
+  whole.mutable_reasoning()->append(more.reasoning());
+  whole.mutable_token_ids()->MergeFrom(more.token_ids());
+  whole.mutable_logprobs()->MergeFrom(more.logprobs());
+  whole.set_finish_reason(more.finish_reason());
+  auto& calls = *whole.mutable_tool_calls();
+  for (const v1::ToolCall& call : more.tool_calls()) {
+    if (calls.empty() || calls.rbegin()->index() != call.index()) {
+      *calls.Add() = call;
+    } else {
+      calls.rbegin()->mutable_arguments()->append(call.arguments());
+    }
+  }
+}
+
 Client::Client(std::string address, std::string api_key)
     : Client(std::move(address), std::move(api_key), std::nullopt) {}
 

@@ -54,6 +54,12 @@ struct DetokenizeOptions {
 
 // `role` is such as "system", "user" or "assistant".
 void add_message(v1::Chat& chat, std::string role, std::string content);
+// The assistant's turn, with its reasoning and its tool calls.
+void add_answer(v1::Chat& chat, const v1::Choice& answer);
+void add_tool_result(v1::Chat& chat, const v1::ToolCall& call, std::string result);
+
+// Adds what a stream's message holds of a choice to what came before.
+void append(v1::Choice& whole, const v1::Choice& more);
 
 // Calls throw RpcError, or std::invalid_argument for text that is not UTF-8. Threads may share one
 // client, and copies share its connection.

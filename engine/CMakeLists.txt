@@ -1,6 +1,7 @@
 add_subdirectory(step)
 add_subdirectory(scheduler)
 add_subdirectory(text)
+add_subdirectory(answer)
 add_subdirectory(grammar)
 add_subdirectory(hub)
 add_subdirectory(weights)

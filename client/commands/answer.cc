@@ -2,6 +2,7 @@
 
 #include <ostream>
 #include <stdexcept>
+#include <utility>
 
 #include "weft/client/client.h"
 
@@ -24,19 +25,32 @@ v1::GenerateRequest request_with(const AnswerOptions& options) {
   stopping.set_min_tokens(options.min_tokens);
   for (const std::string& stop : options.stop) stopping.add_stop(stop);
   stopping.set_ignore_eos(options.ignore_eos);
+
+  if (options.json_schema) request.mutable_response_format()->set_json_schema(*options.json_schema);
+  if (options.regex) request.mutable_response_format()->set_regex(*options.regex);
   return request;
 }
 
-std::string print_answer(const Client& client, const v1::GenerateRequest& request,
-                         std::ostream& out) {
-  std::string text;
+v1::Choice print_answer(const Client& client, const v1::GenerateRequest& request, std::ostream& out,
+                        std::ostream* aside) {
+  v1::Choice answer;
+  bool is_reasoning = false;
+  const auto end_reasoning = [&] {
+    if (std::exchange(is_reasoning, false)) *aside << "\n\n" << std::flush;
+  };
   const auto end_line = [&] {
-    if (!text.empty() && !text.ends_with('\n')) out << '\n' << std::flush;
+    end_reasoning();
+    if (!answer.text().empty() && !answer.text().ends_with('\n')) out << '\n' << std::flush;
   };
   try {
     client.generate_stream(request, [&](const v1::GenerateResponse& message) {
       for (const v1::Choice& choice : message.choices()) {
-        text += choice.text();
+        append(answer, choice);
+        if (aside != nullptr && !choice.reasoning().empty()) {
+          *aside << choice.reasoning() << std::flush;
+          is_reasoning = true;
+        }
+        if (!choice.text().empty()) end_reasoning();
         out << choice.text();
       }
       return out.flush().good();
@@ -47,7 +61,7 @@ std::string print_answer(const Client& client, const v1::GenerateRequest& reques
   }
   end_line();
   if (!out) throw std::runtime_error("cannot write the answer: the output is closed or full");
-  return text;
+  return answer;
 }
 
 }  // namespace weft

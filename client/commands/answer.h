@@ -12,8 +12,9 @@ namespace weft {
 class Client;
 
 namespace v1 {
+class Choice;
 class GenerateRequest;
-}
+}  // namespace v1
 
 // What is unset is left to the server.
 struct AnswerOptions {
@@ -29,13 +30,15 @@ struct AnswerOptions {
   std::optional<uint64_t> seed{};
   std::vector<std::string> stop{};
   bool ignore_eos = false;
+  std::optional<std::string> json_schema{};
+  std::optional<std::string> regex{};
 };
 
 // It lacks only its prompt.
 v1::GenerateRequest request_with(const AnswerOptions& options);
 
-// Writes the new text as it arrives, ends its last line, and returns the text.
-std::string print_answer(const Client& client, const v1::GenerateRequest& request,
-                         std::ostream& out);
+// Writes the new text as it arrives and ends its last line. Any reasoning goes to `aside`.
+v1::Choice print_answer(const Client& client, const v1::GenerateRequest& request, std::ostream& out,
+                        std::ostream* aside = nullptr);
 
 }  // namespace weft

@@ -2,7 +2,6 @@
 
 #include <ostream>
 #include <stdexcept>
-#include <utility>
 
 #include "weft/client/client.h"
 
@@ -21,20 +20,20 @@ v1::GenerateRequest opening(const ChatCommandOptions& options) {
 
 // The conversation with the message and its answer.
 v1::GenerateRequest after_turn(const Client& client, v1::GenerateRequest conversation,
-                               const std::string& message, std::ostream& out) {
+                               const std::string& message, std::ostream& out, std::ostream& aside) {
   add_message(*conversation.mutable_chat(), "user", message);
-  std::string answer = print_answer(client, conversation, out);
-  add_message(*conversation.mutable_chat(), "assistant", std::move(answer));
+  const v1::Choice answer = print_answer(client, conversation, out, &aside);
+  add_answer(*conversation.mutable_chat(), answer);
   return conversation;
 }
 
 }  // namespace
 
 void run_chat(const Client& client, const ChatCommandOptions& options, LineReader& input,
-              std::ostream& out, std::ostream* terminal) {
+              std::ostream& out, std::ostream& aside, bool is_typed) {
   v1::GenerateRequest conversation = opening(options);
   if (options.quick) {
-    after_turn(client, conversation, *options.quick, out);
+    after_turn(client, conversation, *options.quick, out, aside);
     return;
   }
   // Before anyone types, this finds a server or a template that is missing or refuses the opening.
@@ -43,7 +42,7 @@ void run_chat(const Client& client, const ChatCommandOptions& options, LineReade
   client.tokenize_chat(trial);
 
   const auto tell = [&](const std::string& text) {
-    if (terminal != nullptr) *terminal << text << std::flush;
+    if (is_typed) aside << text << std::flush;
   };
   tell(std::string(kClear) + " starts the conversation anew, and Ctrl-D ends it.\n");
   while (true) {
@@ -53,9 +52,9 @@ void run_chat(const Client& client, const ChatCommandOptions& options, LineReade
     if (line->find_first_not_of(" \t") == std::string::npos) continue;
     try {
       conversation =
-          *line == kClear ? opening(options) : after_turn(client, conversation, *line, out);
+          *line == kClear ? opening(options) : after_turn(client, conversation, *line, out, aside);
     } catch (const std::exception& error) {
-      if (terminal == nullptr || !out) throw;
+      if (!is_typed || !out) throw;
       tell(std::string("error: ") + error.what() + "\n");
     }
   }

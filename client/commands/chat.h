@@ -17,10 +17,10 @@ struct ChatCommandOptions {
   AnswerOptions answer{};
 };
 
-// `out` gets only the answers. If a person types the input, `terminal` gets the cues, and the error
-// for a message that fails; the conversation then goes on without that message. Otherwise it is
-// null, and the error is thrown.
+// `out` gets only the answers, and `aside` their reasoning. If a person types the input, `aside`
+// also gets the cues, and the error for a message that fails; the conversation then goes on without
+// that message. Otherwise the error is thrown.
 void run_chat(const Client& client, const ChatCommandOptions& options, LineReader& input,
-              std::ostream& out, std::ostream* terminal);
+              std::ostream& out, std::ostream& aside, bool is_typed);
 
 }  // namespace weft

@@ -95,6 +95,8 @@ void run_status(const Client& client, const StatusOptions& options, std::ostream
       {"vocabulary", fmt::format("{} tokens", model.vocab_size())},
       {"max length", fmt::format("{} tokens", model.max_model_len())},
       {"chat template", model.has_chat_template() ? "yes" : "none"},
+      {"tool calls", model.tool_call_parser().empty() ? "none" : model.tool_call_parser()},
+      {"reasoning", model.reasoning_parser().empty() ? "none" : model.reasoning_parser()},
       {"open requests",
        fmt::format("{} of at most {}", status.open_requests(), status.max_open_requests())},
       {"tokens so far",

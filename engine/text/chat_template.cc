@@ -29,6 +29,7 @@ constexpr std::string_view kCutMark = "WEFT_CONTINUES_HERE ";
 // One of a checkpoint's templates, or why it cannot be used.
 struct Variant {
   std::unique_ptr<const jinja::Program> program{};
+  std::string source{};
   ContentForms forms{};
   std::string problem{};
 };
@@ -68,7 +69,7 @@ std::string run(const jinja::Program& program, const Inputs& inputs, const Texts
 
 // Throws std::invalid_argument.
 Variant compile(std::string_view source, const Texts& special_tokens) {
-  Variant variant{.program = jinja::parse(source)};
+  Variant variant{.program = jinja::parse(source), .source = std::string(source)};
   variant.forms = detect_content_forms([&](const Value& messages, Sandbox& sandbox) {
     return run(*variant.program, {.messages = messages}, special_tokens, sandbox);
   });
@@ -138,6 +139,11 @@ ChatTemplate::ChatTemplate(const std::filesystem::path& folder, std::string_view
 
 std::optional<std::string> ChatTemplate::problem() const {
   return loaded_->plain.program ? std::nullopt : std::optional(loaded_->plain.problem);
+}
+
+bool ChatTemplate::mentions(std::string_view text) const {
+  const auto has = [&](const Variant& one) { return one.source.find(text) != std::string::npos; };
+  return has(loaded_->plain) || (loaded_->for_tools && has(*loaded_->for_tools));
 }
 
 std::string ChatTemplate::render(const nlohmann::ordered_json& messages,

@@ -36,6 +36,9 @@ class ChatTemplate {
   // Why render() refuses every conversation, if it does, and the way out.
   std::optional<std::string> problem() const;
 
+  // Whether the source of a usable template has this text.
+  bool mentions(std::string_view text) const;
+
   // `messages` is a list in OpenAI's form: objects with a `role`, and a `content` that is a string,
   // null, or a list of {"type": "text", "text": ...}. Other keys reach the template unless they
   // are null. It gets a tool call's `arguments` as an object even if they came as a string.

@@ -34,6 +34,9 @@ void add_flags(const Flags& add, AnswerOptions& options) {
   add.value("--seed", options.seed, "[default: random]")->transform(refuse_negative);
   add.list("--stop", options.stop, "End before this text; may be repeated");
   add.flag("--ignore-eos", options.ignore_eos, "Go on past end-of-sequence tokens");
+  CLI::Option* schema =
+      add.value("--json-schema", options.json_schema, "The answer is JSON that fits this schema");
+  add.value("--regex", options.regex, "The whole answer matches this")->excludes(schema);
 }
 
 void add_flags(const Flags& add, GenerateOptions& options) {
@@ -192,7 +195,7 @@ void run_client_action(const ClientAction& action, const std::string& address,
     run_generate(client, *generate, out);
   } else if (const auto* chat = std::get_if<ChatCommandOptions>(&action)) {
     LineReader input(stop);
-    run_chat(client, *chat, input, out, isatty(STDIN_FILENO) ? &std::cerr : nullptr);
+    run_chat(client, *chat, input, out, std::cerr, isatty(STDIN_FILENO) != 0);
   } else if (const auto* status = std::get_if<StatusOptions>(&action)) {
     run_status(client, *status, out);
   } else {

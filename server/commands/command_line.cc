@@ -125,6 +125,8 @@ class Parser {
              "Do not capture decode steps as graphs");
     add.flag("--trust-remote-code,!--no-trust-remote-code", trust_remote_code_,
              "No effect: Weft runs no code from a checkpoint");
+    add.flag("--enable-auto-tool-choice,!--no-enable-auto-tool-choice", auto_tool_choice_,
+             "No effect: a model may always call a request's tools");
     add.choice("--log-format", log_.format,
                {{"text", LogFormat::kText}, {"json", LogFormat::kJson}},
                "json is one object a line");
@@ -317,6 +319,7 @@ class Parser {
   std::string config_path_;
   bool enforce_eager_ = false;
   bool trust_remote_code_ = false;
+  bool auto_tool_choice_ = false;
   LogOptions log_;
   WorkerCommand worker_options_;
   RankCommand rank_options_;

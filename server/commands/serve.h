@@ -22,6 +22,7 @@ struct ServeOptions {
   std::string quantization = "auto";  // As typed: one for `executor`, or the checkpoint's method.
   std::vector<std::string> served_model_names{};  // Answers bear the first.
   std::string chat_template{};  // A template or its file, in place of the checkpoint's.
+  ChatFormatOptions chat_format{};
   ApiOptions api{};
   std::optional<int> http_port = 8000;  // On api.host. 0 picks a free one; empty is no HTTP.
   FrontendOptions frontend{};

@@ -54,11 +54,31 @@ void add_capacity_flags(const Flags& add, ServeOptions& options) {
              "GiB of host memory for each rank, to keep preempted requests; 0 recomputes them");
 }
 
+template <typename Form>
+CLI::IsMember is_name_of(std::span<const Form> forms, std::vector<std::string> names) {
+  for (const Form& form : forms) {
+    if (names.back() != form.name) names.emplace_back(form.name);
+  }
+  return CLI::IsMember(names);
+}
+
+void add_chat_format_flags(const Flags& add, ChatFormatOptions& options) {
+  add.value("--tool-call-parser", options.tool_call_parser,
+            "How the model writes tool calls; auto follows the chat template")
+      ->check(is_name_of(call_forms(), {"auto"}));
+  add.value("--reasoning-parser", options.reasoning_parser,
+            "The tags around its reasoning; auto follows the chat template")
+      ->check(is_name_of(think_tags(), {"auto", "none"}));
+  add.value("--default-chat-template-kwargs", options.default_template_kwargs,
+            "A JSON object of variables for the template, which a request's own override");
+}
+
 void add_request_flags(const Flags& add, ServeOptions& options) {
   add.list("--served-model-name", options.served_model_names,
            "The names that clients may give; answers bear the first [default: MODEL]");
   add.value("--chat-template", options.chat_template,
             "A Jinja template, or its file [default: the checkpoint's]");
+  add_chat_format_flags(add, options.chat_format);
   add.flag("--enable-prefix-caching,!--no-enable-prefix-caching", options.prefix_caching,
            "Reuse the KV blocks of prompts that begin alike [default: on]");
   add.integer("--max-num-queued-reqs", options.frontend.max_num_queued_reqs, 1, kUnbounded,
@@ -191,6 +211,7 @@ void add_rank_flags(const Flags& add, RankCommand& command) {
 
 void check_server_options(const ServeOptions& options) {
   check_placement(options.placement);
+  check_options(options.chat_format);
   if (!options.worker_port) return;
   if (options.join_token.empty()) {
     throw std::invalid_argument("--worker-port needs a --join-token, or WEFT_JOIN_TOKEN");

@@ -1,6 +1,8 @@
 weft_library(frontend
   SOURCES
     answer_buffer.cc
+    answer_plan.cc
+    chat_format.cc
     choice.cc
     frontend.cc
     generation.cc
@@ -13,8 +15,9 @@ weft_library(frontend
     request.cc
     router.cc
     served_model.cc
+    tools.cc
     validate.cc
   PUBLIC
-    weft::grammar weft::overlap weft::scheduler weft::server_common weft::text
+    weft::answer weft::grammar weft::overlap weft::scheduler weft::server_common weft::text
     nlohmann_json::nlohmann_json
   PRIVATE fmt::fmt prometheus-cpp::core)

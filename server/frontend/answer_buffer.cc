@@ -16,7 +16,8 @@ constexpr std::size_t kBatchBytes = 256 << 10;
 }  // namespace
 
 std::size_t bytes_of(const Delta& delta) {
-  std::size_t bytes = delta.text.size();
+  std::size_t bytes = delta.text.size() + delta.reasoning.size();
+  for (const ToolCall& call : delta.calls) bytes += call.name.size() + call.arguments.size();
   for (const AnswerToken& token : delta.tokens) bytes += bytes_of_token(token.top.size());
   return bytes;
 }
@@ -123,6 +124,9 @@ void AnswerBuffer::append(Delta delta) {
   held.tokens.insert(held.tokens.end(), std::make_move_iterator(delta.tokens.begin()),
                      std::make_move_iterator(delta.tokens.end()));
   held.finish = delta.finish;
+  held.reasoning += delta.reasoning;
+  for (ToolCall& call : delta.calls) append_call(held.calls, std::move(call));
+  held.awaits_results = delta.awaits_results;
 }
 
 bool AnswerBuffer::has_news() const {

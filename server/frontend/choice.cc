@@ -1,9 +1,13 @@
 #include "weft/server/frontend/choice.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "weft/engine/text/vocabulary.h"
+#include "weft/server/frontend/tools.h"
 
 namespace weft {
 namespace {
@@ -49,9 +53,16 @@ Delta echo_of(const EncodedPrompt& prompt, const std::optional<Tokenizer>& token
 }  // namespace
 
 ChoiceText::ChoiceText(const EncodedPrompt& prompt, const Request& request, StopMatcher stops,
+                       MessageParser parser, std::uint64_t seed,
                        const std::optional<Tokenizer>& tokenizer)
-    : stops_(std::move(stops)), min_tokens_(request.min_tokens) {
-  if (tokenizer) decoder_.emplace(*tokenizer, prompt.tokens);
+    : parser_(std::move(parser)),
+      stops_(std::move(stops)),
+      min_tokens_(request.min_tokens),
+      id_seed_(prompt.text ? seed ^ std::hash<std::string>()(*prompt.text) : seed) {
+  if (tokenizer) {
+    vocabulary_ = &tokenizer->vocabulary();
+    decoder_.emplace(*tokenizer, prompt.tokens);
+  }
   if (request.echo) {
     echo_ = std::make_shared<Delta>(echo_of(prompt, tokenizer));
     characters_ = characters_in(echo_->text);
@@ -67,11 +78,12 @@ Delta ChoiceText::push(JobOutput output) {
                             .logprob = chosen.logprob,
                             .top = std::move(output.token->top),
                             .text_offset = characters_});
-    if (decoder_) delta.text += text_of(output);
+    if (decoder_) read(output, delta);
   } else if (decoder_) {
     delta.text += decoder_->finish();
   }
-  delta.finish = stops_.stopped() ? FinishReason::kStop : output.finish;
+  delta.finish = stops_.stopped() || parser_.has_ended() ? FinishReason::kStop : output.finish;
+  delta.awaits_results = delta.finish == FinishReason::kStop && parser_.has_whole_calls();
   return delta;
 }
 
@@ -86,19 +98,33 @@ Delta ChoiceText::take_echo(const JobOutput& first) {
   return echo;
 }
 
-std::string ChoiceText::text_of(const JobOutput& output) {
-  const bool is_stop_token = output.finish == FinishReason::kStop;
-  std::string text = is_stop_token ? "" : pass(decoder_->push(output.token->chosen.token));
-  if (output.finish) {
-    text += pass(decoder_->finish());
-    text += stops_.finish();
+std::string ChoiceText::decode(const JobOutput& output) {
+  std::string piece;
+  if (output.finish != FinishReason::kStop) {
+    const TokenId id = output.token->chosen.token;
+    const Vocabulary::Token* token = vocabulary_->find(id);
+    const bool is_marker = token != nullptr && token->special && parser_.is_marker(token->bytes);
+    piece = is_marker ? decoder_->finish() + token->bytes : decoder_->push(id);
   }
-  return text;
+  if (output.finish) piece += decoder_->finish();
+  return piece;
 }
 
-std::string ChoiceText::pass(std::string piece) {
-  characters_ += characters_in(piece);
-  return tokens_ <= min_tokens_ ? std::move(piece) : stops_.push(piece);
+void ChoiceText::read(const JobOutput& output, Delta& delta) {
+  const bool was_reasoning = parser_.is_reasoning();
+  auto [reasoning, text, calls] = parser_.push(decode(output), output.finish.has_value());
+  if (was_reasoning || parser_.is_reasoning()) ++reasoning_tokens_;
+  delta.reasoning = std::move(reasoning);
+
+  characters_ += characters_in(text);
+  delta.text += tokens_ <= min_tokens_ ? text : stops_.push(text);
+  if (output.finish || parser_.has_ended()) delta.text += stops_.finish();
+
+  delta.calls = std::move(calls);
+  for (ToolCall& call : delta.calls) {
+    if (call.name.empty()) continue;
+    call.id = call_id_from(fmt::format("{} {} {}", id_seed_, output.choice, call.index));
+  }
 }
 
 }  // namespace weft

@@ -22,9 +22,7 @@ constexpr std::size_t kLongInput = 64 << 10;
 constexpr std::size_t kOverheadBytes = 4 << 10;
 
 std::size_t input_bytes_of(const Prompt& prompt) {
-  if (const auto* chat = std::get_if<Chat>(&prompt)) {
-    return chat->messages_json.size() + chat->template_kwargs_json.size();
-  }
+  if (const auto* chat = std::get_if<Chat>(&prompt)) return chat->bytes();
   if (const auto* text = std::get_if<std::string>(&prompt)) return text->size();
   return std::get<std::vector<std::int64_t>>(prompt).size() * sizeof(std::int64_t);
 }

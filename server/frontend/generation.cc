@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "weft/server/common/log.h"
+#include "weft/server/frontend/answer_plan.h"
 #include "weft/server/frontend/validate.h"
 
 namespace weft {
@@ -70,9 +71,15 @@ Order Generation::prepare(Request request, JobId first_job, const ServedModel& m
   first_job_ = first_job;
   choices_.reserve(choice_count_);
   Order order{.listener = shared_from_this(), .cancelled = stop_.get_token()};
-  for (Prompt& input : request.prompts) {
+  for (const Prompt& input : request.prompts) {
     if (ended_) return {};
-    EncodedPrompt prompt = encode_prompt(std::move(input), settings.max_tokens > 0, model);
+    EncodedPrompt prompt = encode_prompt(input, settings.max_tokens > 0, model);
+    AnswerPlan plan = plan_answer(input, prompt, request.grammar, model.chat_format);
+    if (plan.grammar) {
+      const std::string field = plan.grammar->format ? plan.grammar->format_field : "tool_choice";
+      throw InvalidField(field, field + " needs a grammar, which is not supported");
+    }
+    const std::uint64_t seed = request.seed ? *request.seed : random_bits();
     prompts_.push_back({.tokens = static_cast<int>(prompt.tokens.size())});
     prompt_tokens_ += prompts_.back().tokens;
     if (request.echo) {
@@ -80,11 +87,12 @@ Order Generation::prepare(Request request, JobId first_job, const ServedModel& m
       answer_->require_room_for_echo(bytes * prompts_.back().tokens, bytes * prompt_tokens_);
     }
     choices_.resize(choices_.size() + settings.choices,
-                    {.text = ChoiceText(prompt, request, stops, model.tokenizer)});
+                    {.text = ChoiceText(prompt, request, stops, std::move(plan.parser), seed,
+                                        model.tokenizer)});
     Job& job = order.entries.emplace_back(Order::Entry{settings}).job;
     job.id = first_job++;
     job.prompt = std::move(prompt.tokens);
-    job.sampling.seed = request.seed ? *request.seed : random_bits();
+    job.sampling.seed = seed;
   }
   stop_preparing();
   answer_->accept();
@@ -111,6 +119,7 @@ bool Generation::on_output(JobOutput output) {
     return false;
   }
   if (delta.finish) {
+    reasoning_tokens_ += choice.text->reasoning_tokens();
     choice.text.reset();
     ++finished_choices_;
     any_was_cut_ |= delta.finish == FinishReason::kLength;
@@ -118,7 +127,8 @@ bool Generation::on_output(JobOutput output) {
   if (finished_choices_ < choice_count_) {
     answer_->add(std::move(delta));
   } else if (end(any_was_cut_ ? Outcome::kLength : Outcome::kStop)) {
-    answer_->finish(std::move(delta), {prompt_tokens_, completion_tokens_, cached_tokens_});
+    answer_->finish(std::move(delta),
+                    {prompt_tokens_, completion_tokens_, cached_tokens_, reasoning_tokens_});
   }
   return choice.text.has_value();
 }

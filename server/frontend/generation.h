@@ -89,6 +89,7 @@ class Generation final : public JobListener, public std::enable_shared_from_this
   std::vector<PromptState> prompts_;
   std::vector<Choice> choices_;
   int finished_choices_ = 0;
+  int reasoning_tokens_ = 0;  // Of those.
   bool any_was_cut_ = false;
 
   std::atomic<bool> ended_ = false;

@@ -109,6 +109,14 @@ Json parse_json(std::string_view text, std::string_view name) {
   return std::move(builder).result();
 }
 
+Json parse_field(std::string_view field, std::string_view text, std::string_view name) {
+  try {
+    return parse_json(text, name.empty() ? field : name);
+  } catch (const std::invalid_argument& error) {
+    throw InvalidField(field, error.what());
+  }
+}
+
 std::string quote(std::string_view bytes) {
   // Python's splitlines, on which some clients read events, also ends a line at these.
   constexpr std::string_view kLineEnds[] = {"\u0085", "\u2028", "\u2029"};

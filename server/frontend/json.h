@@ -16,6 +16,9 @@ using Json = nlohmann::ordered_json;
 // message what the text is.
 Json parse_json(std::string_view text, std::string_view name = "the body");
 
+// The same for the text in a request's `field`. Throws InvalidField.
+Json parse_field(std::string_view field, std::string_view text, std::string_view name = {});
+
 // A JSON string on one line. Bytes that are not UTF-8 become U+FFFD.
 std::string quote(std::string_view bytes);
 

@@ -22,6 +22,7 @@ inline constexpr int kMaxStopStringBytes = 4096;
 inline constexpr double kMaxLogitBias = 100;
 inline constexpr double kMaxPenalty = 2;
 
+inline constexpr int kMaxTools = 1024;
 inline constexpr int kMaxCacheSaltBytes = 1024;
 inline constexpr int kMaxRequestIdBytes = 128;
 

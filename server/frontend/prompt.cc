@@ -2,31 +2,68 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <cctype>
 #include <utility>
 
-#include "weft/server/frontend/json.h"
+#include "weft/server/frontend/tools.h"
 #include "weft/server/frontend/validate.h"
 
 namespace weft {
 namespace {
 
-Json parse(std::string_view field, const std::string& text) {
-  try {
-    return parse_json(text, field);
-  } catch (const std::invalid_argument& error) {
-    throw InvalidField(field, error.what());
+// Null unless `object` is one, and has the key.
+Json* member(Json& object, const char* key) {
+  const auto found = object.find(key);
+  return found == object.end() || found->is_null() ? nullptr : &*found;
+}
+
+// A conversation may have begun with another server.
+void shorten_id(Json* id) {
+  if (id == nullptr || !id->is_string()) return;
+  const auto& text = id->get_ref<const std::string&>();
+  const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) != 0; };
+  if (text.size() != kCallIdLength || !std::ranges::all_of(text, is_plain))
+    *id = call_id_from(text);
+}
+
+void shorten_ids(Json& message) {
+  shorten_id(member(message, "tool_call_id"));
+  if (Json* calls = member(message, "tool_calls")) {
+    for (Json& call : *calls) shorten_id(member(call, "id"));
   }
 }
 
-// OpenAI's newer name for the system's role, which few templates know.
-void rename_developer(Json& messages) {
-  for (Json& message : messages) {
-    const auto role = message.find("role");
-    if (role != message.end() && *role == "developer") *role = "system";
+void adapt(Json& message, const ChatFormat& format) {
+  // OpenAI's newer name for the system's role, which few templates know.
+  if (Json* role = member(message, "role"); role && *role == "developer") *role = "system";
+  // Clients and templates each know one of two names.
+  for (const auto& [from, to] :
+       {std::pair("reasoning", "reasoning_content"), std::pair("reasoning_content", "reasoning")}) {
+    const Json* given = member(message, from);
+    if (given != nullptr && member(message, to) == nullptr) message[to] = Json(*given);
   }
+  if (format.calls != nullptr && format.calls->demands_short_ids) shorten_ids(message);
+}
+
+Json variables_of(const Chat& chat, const ChatFormat& format) {
+  Json variables = template_variables("chat_template_kwargs", chat.template_kwargs_json);
+  const Json defaults = template_variables("", format.default_template_kwargs);
+  for (const auto& [name, value] : defaults.items()) variables.emplace(name, Json(value));
+  return variables;
 }
 
 }  // namespace
+
+Json template_variables(std::string_view field, std::string_view json) {
+  Json variables = json.empty() ? Json::object() : parse_field(field, json);
+  require_of(field, variables.is_object(), "{} must be a JSON object", field);
+  for (const char* name : {"messages", "add_generation_prompt"}) {
+    require_of(field, !variables.contains(name),
+               "{} cannot set {}, which is a field of the request", field, name);
+  }
+  return variables;
+}
 
 std::string render_chat(const Chat& chat, const ServedModel& model) {
   require_of("messages", model.tokenizer && model.chat_template,
@@ -35,27 +72,22 @@ std::string render_chat(const Chat& chat, const ServedModel& model) {
   require_of("continue_final_message", !(open_turn && chat.continue_final_message),
              "continue_final_message cannot go with add_generation_prompt");
 
-  const std::string& kwargs = chat.template_kwargs_json;
-  const Json variables = kwargs.empty() ? Json::object() : parse("chat_template_kwargs", kwargs);
-  require_of("chat_template_kwargs", variables.is_object(),
-             "chat_template_kwargs must be a JSON object");
-  for (const char* field : {"messages", "add_generation_prompt"}) {
-    require_of("chat_template_kwargs", !variables.contains(field),
-               "chat_template_kwargs cannot set {}, which is a field of the request", field);
-  }
-  Json messages = parse("messages", chat.messages_json);
-  rename_developer(messages);
+  const Json variables = variables_of(chat, model.chat_format);
+  const Json tools = tools_to_show(chat, model);
+  Json messages = parse_field("messages", chat.messages_json);
+  for (Json& message : messages) adapt(message, model.chat_format);
   try {
     return model.chat_template->render(messages,
                                        {.add_generation_prompt = open_turn,
                                         .continue_final_message = chat.continue_final_message,
+                                        .tools = &tools,
                                         .variables = &variables});
   } catch (const std::invalid_argument& error) {
     throw InvalidField("messages", error.what());
   }
 }
 
-EncodedPrompt encode_prompt(Prompt prompt, bool wants_answer, const ServedModel& model) {
+EncodedPrompt encode_prompt(const Prompt& prompt, bool wants_answer, const ServedModel& model) {
   const Chat* chat = std::get_if<Chat>(&prompt);
   const char* field = chat ? "messages" : "prompt";
   const int room = model.max_model_len - (wants_answer ? 1 : 0);
@@ -68,7 +100,7 @@ EncodedPrompt encode_prompt(Prompt prompt, bool wants_answer, const ServedModel&
                model.max_model_len);
     encoded.tokens = checked_token_ids(*ids, field, model);
   } else {
-    encoded.text = chat ? render_chat(*chat, model) : std::get<std::string>(std::move(prompt));
+    encoded.text = chat ? render_chat(*chat, model) : std::get<std::string>(prompt);
     const auto tokens =
         tokenizer_for(field, model)
             .encode_within(room, *encoded.text, {.add_special_tokens = chat == nullptr});

@@ -10,6 +10,16 @@
 
 namespace weft {
 
+std::size_t Chat::bytes() const {
+  std::size_t total = messages_json.size() + template_kwargs_json.size();
+  for (const Tool& tool : tools) {
+    total +=
+        sizeof(Tool) + tool.name.size() + tool.description.size() + tool.parameters_json.size();
+  }
+  for (const std::string& name : tool_choice.names) total += sizeof(std::string) + name.size();
+  return total;
+}
+
 std::string request_id(std::string_view offered) {
   // Nothing that could forge a field of the log or a header.
   const auto is_plain = [](unsigned char letter) {

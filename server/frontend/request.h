@@ -11,10 +11,26 @@
 #include <variant>
 #include <vector>
 
+#include "weft/engine/answer/tool_call.h"
 #include "weft/engine/grammar/grammar_spec.h"
 #include "weft/engine/scheduler/job.h"
 
 namespace weft {
+
+struct Tool {
+  std::string name{};
+  std::string description{};
+  std::string parameters_json{};  // Empty if it takes none.
+  bool strict = false;
+};
+
+struct ToolChoice {
+  enum class Mode : std::uint8_t { kAuto, kNone, kRequired };
+
+  Mode mode = Mode::kAuto;
+  std::vector<std::string> names{};  // Empty allows all.
+  bool parallel_calls = true;
+};
 
 // Its JSON stays text until it is rendered, since that is small and of known size.
 struct Chat {
@@ -22,6 +38,10 @@ struct Chat {
   std::string template_kwargs_json{};  // An object, or empty.
   std::optional<bool> add_generation_prompt{};  // If unset, unless the next is true.
   bool continue_final_message = false;
+  std::vector<Tool> tools{};
+  ToolChoice tool_choice{};
+
+  std::size_t bytes() const;
 };
 
 using Prompt = std::variant<std::string, std::vector<std::int64_t>, Chat>;
@@ -59,7 +79,7 @@ struct Request {
   std::vector<std::string> stop{};
   std::vector<std::int64_t> stop_token_ids{};
   bool ignore_eos = false;
-  // The front-end compiles and enforces it, or refuses the request.
+  // An API sets only its format, and the front-end adds what a chat's tools and reasoning need.
   std::optional<GrammarSpec> grammar{};
 
   std::string cache_salt{};
@@ -83,13 +103,17 @@ struct Delta {
   std::string text{};  // Valid UTF-8. It can lag behind the tokens, and so be empty.
   std::vector<AnswerToken> tokens{};
   std::optional<FinishReason> finish{};
+  std::string reasoning{};
+  std::vector<ToolCall> calls{};
+  bool awaits_results = false;  // It has stopped, with calls that are all whole.
 };
 
 // Of all choices. A prompt counts once, whatever n is.
 struct Usage {
   int prompt_tokens = 0;
   int completion_tokens = 0;
-  int cached_tokens = 0;  // Those of the prompt tokens that the prefix cache supplied.
+  int cached_tokens = 0;     // Those of the prompt tokens that the prefix cache supplied.
+  int reasoning_tokens = 0;  // Those of the completion tokens.
 };
 
 struct RequestError {

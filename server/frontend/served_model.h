@@ -10,6 +10,7 @@
 #include "weft/engine/text/chat_template.h"
 #include "weft/engine/text/generation_defaults.h"
 #include "weft/engine/text/tokenizer.h"
+#include "weft/server/frontend/chat_format.h"
 
 namespace weft {
 
@@ -29,6 +30,7 @@ struct ServedModel {
   // A model with dummy weights may lack these two.
   std::optional<Tokenizer> tokenizer{};
   std::optional<ChatTemplate> chat_template{};
+  ChatFormat chat_format{};
 
   bool is_named(std::string_view wanted) const;
   // They may start or end inside a character. Empty for an id that the tokenizer lacks.

@@ -4,12 +4,14 @@ weft_library(http
     errors.cc
     exchange.cc
     fields.cc
+    format_fields.cc
     logprobs.cc
     mailbox.cc
     relay.cc
     requests.cc
     routes.cc
     stream.cc
+    tool_fields.cc
     transport.cc
   PUBLIC weft::frontend
   PRIVATE Boost::headers fmt::fmt spdlog::spdlog)

@@ -23,16 +23,57 @@ std::string opening_of(const AnswerForm& form, const std::string& id, const Serv
 }
 
 std::string closing_with(const Usage& usage) {
-  return fmt::format(R"(],"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
-                     R"("prompt_tokens_details":{{"cached_tokens":{}}}}}}})",
-                     usage.prompt_tokens, usage.completion_tokens,
-                     std::int64_t{usage.prompt_tokens} + usage.completion_tokens,
-                     usage.cached_tokens);
+  std::string out =
+      fmt::format(R"(],"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
+                  R"("prompt_tokens_details":{{"cached_tokens":{}}})",
+                  usage.prompt_tokens, usage.completion_tokens,
+                  std::int64_t{usage.prompt_tokens} + usage.completion_tokens, usage.cached_tokens);
+  if (usage.reasoning_tokens > 0) {
+    out += fmt::format(R"(,"completion_tokens_details":{{"reasoning_tokens":{}}})",
+                       usage.reasoning_tokens);
+  }
+  return out + "}}";
 }
 
-const char* json_of(std::optional<FinishReason> finish) {
-  if (!finish) return "null";
-  return *finish == FinishReason::kLength ? R"("length")" : R"("stop")";
+const char* finish_of(const Delta* delta) {
+  if (delta == nullptr || !delta->finish) return "null";
+  if (delta->awaits_results) return R"("tool_calls")";
+  return delta->finish == FinishReason::kLength ? R"("length")" : R"("stop")";
+}
+
+std::string json_of(const ToolCall& call, bool with_index) {
+  std::string out = with_index ? fmt::format(R"({{"index":{},)", call.index) : "{";
+  out += call.name.empty() ? R"("function":{)"
+                           : fmt::format(R"("id":"{}","type":"function","function":{{"name":{},)",
+                                         call.id, quote(call.name));
+  return out + R"("arguments":)" + quote(call.arguments) + "}}";
+}
+
+// The members that follow a message's content, each after a comma.
+std::string reasoning_and_calls(const Delta& delta, bool stream) {
+  std::string out;
+  // vLLM has renamed the field, and most other servers have not.
+  if (!delta.reasoning.empty()) {
+    out = fmt::format(R"(,"reasoning":{0},"reasoning_content":{0})", quote(delta.reasoning));
+  }
+  for (const ToolCall& call : delta.calls) {
+    out += &call == delta.calls.data() ? R"(,"tool_calls":[)" : ",";
+    out += json_of(call, stream);
+  }
+  return delta.calls.empty() ? out : out + ']';
+}
+
+std::string message_of(const Delta& choice) {
+  return fmt::format(R"("message":{{"role":"assistant","content":{},"refusal":null{}}})",
+                     choice.text.empty() && !choice.calls.empty() ? "null" : quote(choice.text),
+                     reasoning_and_calls(choice, false));
+}
+
+// Some clients take any content, even an empty one, for the end of the reasoning.
+std::string delta_of(const Delta& delta) {
+  const std::string others = reasoning_and_calls(delta, true);
+  if (delta.text.empty() && !others.empty()) return R"("delta":{)" + others.substr(1) + "}";
+  return R"("delta":{"content":)" + quote(delta.text) + others + "}";
 }
 
 Head stream_head(const std::string& id) {
@@ -76,12 +117,9 @@ std::string AnswerWriter::whole(const Progress& progress) const {
   std::string out = opening_;
   for (const Delta& choice : progress.deltas) {
     if (&choice != progress.deltas.data()) out += ',';
-    const std::string text = quote(choice.text);
     const std::string content =
-        form_.dialect == Dialect::kChat
-            ? fmt::format(R"("message":{{"role":"assistant","content":{},"refusal":null}})", text)
-            : R"("text":)" + text;
-    append_choice(out, choice.index, content, &choice, choice.finish);
+        form_.dialect == Dialect::kChat ? message_of(choice) : R"("text":)" + quote(choice.text);
+    append_choice(out, choice.index, content, &choice, &choice);
   }
   out += closing_with(*progress.usage);
   return out;
@@ -91,20 +129,19 @@ std::string AnswerWriter::events(const Progress& progress) {
   std::string out;
   for (const Delta& delta : progress.deltas) {
     if (form_.dialect == Dialect::kCompletion) {
-      append_event(out, delta.index, R"("text":)" + quote(delta.text), &delta, delta.finish);
+      append_event(out, delta.index, R"("text":)" + quote(delta.text), &delta, &delta);
       continue;
     }
     // OpenAI's client needs the choices to appear in order. They wait for the first token, since
     // benchmarks take the first event for it.
     const std::int64_t roles = std::exchange(roles_to_announce_, 0);
     for (int index = 0; index < roles; ++index) {
-      append_event(out, index, R"("delta":{"role":"assistant","content":""})", nullptr, {});
+      append_event(out, index, R"("delta":{"role":"assistant","content":""})", nullptr, nullptr);
     }
     if (!delta.tokens.empty() || !delta.text.empty()) {
-      append_event(out, delta.index, R"("delta":{"content":)" + quote(delta.text) + "}", &delta,
-                   {});
+      append_event(out, delta.index, delta_of(delta), &delta, nullptr);
     }
-    if (delta.finish) append_event(out, delta.index, R"("delta":{})", nullptr, delta.finish);
+    if (delta.finish) append_event(out, delta.index, R"("delta":{})", nullptr, &delta);
   }
   if (!progress.usage) return out;
   if (form_.include_usage) out += "data: " + opening_ + closing_with(*progress.usage) + "\n\n";
@@ -112,15 +149,15 @@ std::string AnswerWriter::events(const Progress& progress) {
 }
 
 void AnswerWriter::append_event(std::string& out, int index, std::string_view content,
-                                const Delta* tokens, std::optional<FinishReason> finish) const {
+                                const Delta* tokens, const Delta* end) const {
   out += "data: ";
   out += opening_;
-  append_choice(out, index, content, tokens, finish);
+  append_choice(out, index, content, tokens, end);
   out += form_.include_usage ? "],\"usage\":null}\n\n" : "]}\n\n";
 }
 
 void AnswerWriter::append_choice(std::string& out, int index, std::string_view content,
-                                 const Delta* tokens, std::optional<FinishReason> finish) const {
+                                 const Delta* tokens, const Delta* end) const {
   out += fmt::format(R"({{"index":{},{},"logprobs":)", index, content);
   if (!form_.logprobs || tokens == nullptr) {
     out += "null";
@@ -129,7 +166,7 @@ void AnswerWriter::append_choice(std::string& out, int index, std::string_view c
   } else {
     append_completion_logprobs(out, tokens->tokens, model_);
   }
-  out += fmt::format(R"(,"finish_reason":{}}})", json_of(finish));
+  out += fmt::format(R"(,"finish_reason":{}}})", finish_of(end));
 }
 
 }  // namespace weft::http

@@ -23,10 +23,11 @@ class AnswerWriter {
  private:
   std::string whole(const Progress& progress) const;
   std::string events(const Progress& progress);
+  // These two write the logprobs of `tokens` and the finish reason of `end`. Either may be null.
   void append_event(std::string& out, int index, std::string_view content, const Delta* tokens,
-                    std::optional<FinishReason> finish) const;
+                    const Delta* end) const;
   void append_choice(std::string& out, int index, std::string_view content, const Delta* tokens,
-                     std::optional<FinishReason> finish) const;
+                     const Delta* end) const;
 
   const ServedModel& model_;
   AnswerForm form_;

@@ -1,6 +1,6 @@
 #include "weft/server/http/fields.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -53,6 +53,11 @@ std::string Field::text() const {
   return std::move(value_->get_ref<std::string&>());
 }
 
+std::string Field::object() const {
+  if (!value_->is_object()) must_be("an object");
+  return value_->dump();
+}
+
 std::vector<std::int64_t> Field::integers() const {
   std::vector<std::int64_t> values(list_size());
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -61,6 +66,19 @@ std::vector<std::int64_t> Field::integers() const {
     values[i] = value ? *value : at(i).integer();
   }
   return values;
+}
+
+std::vector<std::string> Field::texts() const {
+  std::vector<std::string> values(list_size());
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = at(i).text();
+  return values;
+}
+
+std::string Field::one_of(std::initializer_list<std::string_view> words) const {
+  std::string word = text();
+  if (std::ranges::count(words, word) > 0) return word;
+  throw InvalidField(name_, fmt::format(R"({} is {}, but only "{}" is supported)", name_,
+                                        quote(excerpt(word)), fmt::join(words, R"(" or ")")));
 }
 
 std::size_t Field::list_size() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -35,7 +36,10 @@ class Field {
   double number() const;
   std::int64_t integer() const;  // 5.0 is one too.
   std::string text() const;
+  std::string one_of(std::initializer_list<std::string_view> words) const;
+  std::string object() const;  // As JSON.
   std::vector<std::int64_t> integers() const;
+  std::vector<std::string> texts() const;
   std::size_t list_size() const;
   Field at(std::size_t index) const;
 

@@ -6,6 +6,8 @@
 #include <charconv>
 
 #include "weft/server/http/fields.h"
+#include "weft/server/http/format_fields.h"
+#include "weft/server/http/tool_fields.h"
 #include "weft/server/http/unused_fields.h"
 
 namespace weft::http {
@@ -48,6 +50,7 @@ void normalize_message(const Field& message) {
   const bool may_be_silent = role.json() == "assistant" && (message.json().contains("content") ||
                                                             message.json().contains("tool_calls"));
   if (!may_be_silent) fields.require("content");
+  if (const auto calls = fields.take("tool_calls")) normalize_calls(*calls);
 
   Json::object_t set;
   set.reserve(message.json().size());
@@ -64,9 +67,9 @@ Chat read_chat(const Field& messages, Fields& fields) {
             .add_generation_prompt = fields.boolean("add_generation_prompt"),
             .continue_final_message = fields.boolean("continue_final_message").value_or(false)};
   if (const auto variables = fields.take("chat_template_kwargs")) {
-    if (!variables->json().is_object()) variables->must_be("an object");
-    chat.template_kwargs_json = variables->json().dump();
+    chat.template_kwargs_json = variables->object();
   }
+  read_tool_fields(fields, chat);
   fields.pass_over(kUnusedWithMessages);
   return chat;
 }
@@ -120,7 +123,7 @@ void read_stopping(Fields& fields, Request& request) {
   if (!stop) return;
   if (stop->json().is_string()) return request.stop.push_back(stop->text());
   if (!stop->json().is_array()) stop->must_be("a string or a list of strings");
-  for (std::size_t i = 0; i < stop->list_size(); ++i) request.stop.push_back(stop->at(i).text());
+  request.stop = stop->texts();
 }
 
 void read_streaming(Fields& fields, AnswerForm& form) {
@@ -177,6 +180,7 @@ GenerationBody read_generation(Dialect dialect, std::string_view body, const Ser
   read_sampling(fields, request);
   read_stopping(fields, request);
   read_streaming(fields, form);
+  request.grammar = read_format(fields);
   request.cache_salt = fields.text("cache_salt").value_or("");
   if (dialect == Dialect::kChat) {
     read_chat_fields(fields, request, form);

@@ -6,6 +6,9 @@
 
 namespace weft::http {
 
+inline constexpr std::string_view kOtherFormats =
+    "a JSON schema, a regex or choices can be enforced";
+
 inline constexpr UnusedField kUnusedInGeneration[] = {
     // Labels, and hints on cost or speed.
     {"user", kAnyValue},
@@ -19,7 +22,6 @@ inline constexpr UnusedField kUnusedInGeneration[] = {
     {"request_id", kAnyValue},
 
     {"store", "[false]"},
-    {"response_format", R"([{"type": "text"}])"},
 
     // vLLM's.
     {"use_beam_search", "[false]"},
@@ -36,11 +38,10 @@ inline constexpr UnusedField kUnusedInGeneration[] = {
     {"return_token_ids", "[false]"},
     {"priority", "[0]"},
     {"logits_processors", "[[]]"},
-    {"structured_outputs"},
-    {"guided_json"},
-    {"guided_regex"},
-    {"guided_choice"},
-    {"guided_grammar"},
+    {"guided_grammar", "[]", kOtherFormats},
+    {"guided_whitespace_pattern"},
+    {"guided_decoding_backend", R"(["auto", "xgrammar"])"},
+    {"structural_tag", "[]", kOtherFormats},
     {"kv_transfer_params"},
     {"vllm_xargs", "[{}]"},
 };
@@ -53,18 +54,14 @@ inline constexpr UnusedField kUnusedInCompletion[] = {
 
 // Those that concern the conversation, and so /tokenize too.
 inline constexpr UnusedField kUnusedWithMessages[] = {
-    {"tools", "[[]]"},
     {"documents", "[[]]"},
     {"chat_template", "[]", "the server's --chat-template replaces the model's"},
     {"mm_processor_kwargs", "[{}]"},
 };
 
 inline constexpr UnusedField kUnusedInChat[] = {
-    // Without tools, these four have nothing to choose from.
-    {"tool_choice", R"(["none", "auto"])"},
-    {"function_call", R"(["none", "auto"])"},
-    {"functions", "[[]]"},
-    {"parallel_tool_calls", "[true, false]"},
+    {"functions", "[[]]", "tools has taken its place"},
+    {"function_call", R"(["none", "auto"])", "tool_choice has taken its place"},
 
     {"modalities", R"([["text"]])"},
     {"audio"},
@@ -80,6 +77,22 @@ inline constexpr UnusedField kUnusedInChat[] = {
 inline constexpr UnusedField kUnusedInMessage[] = {
     {"audio"},
     {"function_call"},
+};
+
+// The model is not shown a schema, and every schema is strict.
+inline constexpr UnusedField kUnusedInJsonSchema[] = {
+    {"name", kAnyValue},
+    {"description", kAnyValue},
+    {"strict", "[true, false]"},
+};
+
+inline constexpr UnusedField kUnusedInStructuredOutputs[] = {
+    {"grammar", "[]", kOtherFormats},
+    {"structural_tag", "[]", kOtherFormats},
+    {"whitespace_pattern"},
+    {"disable_any_whitespace", "[false]"},
+    {"disable_additional_properties", "[false]"},
+    {"disable_fallback", "[true, false]"},
 };
 
 inline constexpr UnusedField kUnusedInStreamOptions[] = {

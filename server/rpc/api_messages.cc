@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "weft/server/frontend/json.h"
+#include "weft/server/frontend/tools.h"
 
 namespace weft {
 namespace {
@@ -23,23 +24,60 @@ std::string content_json(const v1::ChatMessage& message) {
   return parts + ']';
 }
 
+// Two bytes of a message can become thirty times as much JSON.
+void check_length(const std::string& json) {
+  if (json.size() > 2 * kMaxRequestBytes) {
+    throw InvalidField("messages", "the chat is too long to be written as JSON");
+  }
+}
+
+void append_message(const v1::ChatMessage& message, std::string& json) {
+  json += fmt::format(R"({{"role":{},"content":{})", quote(message.role()), content_json(message));
+  if (message.has_name()) json += R"(,"name":)" + quote(message.name());
+  if (!message.reasoning().empty()) json += R"(,"reasoning":)" + quote(message.reasoning());
+  if (!message.tool_call_id().empty())
+    json += R"(,"tool_call_id":)" + quote(message.tool_call_id());
+  for (const char* before = R"(,"tool_calls":[)"; const v1::ToolCall& call : message.tool_calls()) {
+    json += fmt::format(
+        R"({}{{"id":{},"type":"function","function":{{"name":{},"arguments":{}}}}})",
+        std::exchange(before, ","), quote(call.id()), quote(call.name()), quote(call.arguments()));
+    check_length(json);
+  }
+  json += message.tool_calls().empty() ? "}" : "]}";
+  check_length(json);
+}
+
+ToolChoice tool_choice_of(const v1::ToolChoice& message) {
+  if (!v1::ToolChoice::Mode_IsValid(message.mode())) {
+    throw InvalidField("tool_choice",
+                       fmt::format("mode {} of tool_choice is not supported by this version of the "
+                                   "server",
+                                   static_cast<int>(message.mode())));
+  }
+  ToolChoice choice{.names = {message.names().begin(), message.names().end()},
+                    .parallel_calls = !message.has_parallel_calls() || message.parallel_calls()};
+  if (message.mode() == v1::ToolChoice::MODE_NONE) choice.mode = ToolChoice::Mode::kNone;
+  if (message.mode() == v1::ToolChoice::MODE_REQUIRED) choice.mode = ToolChoice::Mode::kRequired;
+  return choice;
+}
+
 Chat chat_of(const v1::Chat& message) {
   Chat chat{.messages_json = "[",
             .template_kwargs_json = message.chat_template_kwargs(),
-            .continue_final_message = message.continue_final_message()};
+            .continue_final_message = message.continue_final_message(),
+            .tool_choice = tool_choice_of(message.tool_choice())};
   if (message.has_add_generation_prompt()) {
     chat.add_generation_prompt = message.add_generation_prompt();
   }
   for (const char* separator = ""; const v1::ChatMessage& turn : message.messages()) {
-    chat.messages_json += fmt::format(
-        R"({}{{"role":{},"content":{}{}}})", std::exchange(separator, ","), quote(turn.role()),
-        content_json(turn), turn.has_name() ? R"(,"name":)" + quote(turn.name()) : "");
-    // Two bytes of a message can become fifteen times as much JSON.
-    if (chat.messages_json.size() > 2 * kMaxRequestBytes) {
-      throw InvalidField("messages", "the chat is too long to be written as JSON");
-    }
+    chat.messages_json += std::exchange(separator, ",");
+    append_message(turn, chat.messages_json);
   }
   chat.messages_json += ']';
+  check_tool_count(message.tools_size());
+  for (const v1::Tool& tool : message.tools()) {
+    chat.tools.push_back({tool.name(), tool.description(), tool.parameters(), tool.strict()});
+  }
   return chat;
 }
 
@@ -71,6 +109,21 @@ void read_stopping(const v1::Stopping& stopping, Request& request) {
   request.ignore_eos = stopping.ignore_eos();
 }
 
+std::optional<GrammarSpec::Format> format_of(const v1::ResponseFormat& message) {
+  if (message.has_json_object()) return GrammarSpec::JsonObject{};
+  if (message.has_json_schema()) return GrammarSpec::JsonSchema{message.json_schema()};
+  if (message.has_regex()) return GrammarSpec::Regex{message.regex()};
+  if (!message.has_choices()) return std::nullopt;
+  const auto& texts = message.choices().texts();
+  return GrammarSpec::Choices{{texts.begin(), texts.end()}};
+}
+
+v1::FinishReason finish_of(const Delta& delta) {
+  if (!delta.finish) return v1::FINISH_REASON_UNSPECIFIED;
+  if (delta.awaits_results) return v1::FINISH_REASON_TOOL_CALLS;
+  return delta.finish == FinishReason::kStop ? v1::FINISH_REASON_STOP : v1::FINISH_REASON_LENGTH;
+}
+
 v1::TokenLogprobs logprobs_of(const AnswerToken& token, const ServedModel& model) {
   v1::TokenLogprobs message;
   if (token.logprob) message.set_logprob(*token.logprob);
@@ -93,9 +146,14 @@ v1::Choice choice_of(const Delta& delta, bool with_logprobs, const ServedModel& 
     message.add_token_ids(token.id);
     if (with_logprobs) *message.add_logprobs() = logprobs_of(token, model);
   }
-  if (delta.finish) {
-    const bool stopped = delta.finish == FinishReason::kStop;
-    message.set_finish_reason(stopped ? v1::FINISH_REASON_STOP : v1::FINISH_REASON_LENGTH);
+  message.set_finish_reason(finish_of(delta));
+  message.set_reasoning(delta.reasoning);
+  for (const ToolCall& call : delta.calls) {
+    v1::ToolCall& out = *message.add_tool_calls();
+    out.set_index(call.index);
+    out.set_id(call.id);
+    out.set_name(call.name);
+    out.set_arguments(call.arguments);
   }
   return message;
 }
@@ -112,6 +170,10 @@ v1::ModelStatus to_api(const ServedModel& model) {
   message.set_vocab_size(model.vocab_size);
   message.set_max_model_len(model.max_model_len);
   message.set_has_chat_template(model.chat_template && !model.chat_template->problem());
+  const ChatFormat& format = model.chat_format;
+  if (format.calls != nullptr) message.set_tool_call_parser(std::string(format.calls->name));
+  if (format.reasoning != nullptr)
+    message.set_reasoning_parser(std::string(format.reasoning->name));
   return message;
 }
 
@@ -199,6 +261,9 @@ Request from_api(const v1::GenerateRequest& message) {
   if (message.has_logprobs()) request.logprobs = message.logprobs();
   read_sampling(message.sampling(), request);
   read_stopping(message.stopping(), request);
+  if (auto format = format_of(message.response_format())) {
+    request.grammar = GrammarSpec{.format = std::move(format)};
+  }
   return request;
 }
 
@@ -221,6 +286,7 @@ v1::GenerateResponse to_api(const Progress& progress, bool with_logprobs,
     usage.set_prompt_tokens(progress.usage->prompt_tokens);
     usage.set_completion_tokens(progress.usage->completion_tokens);
     usage.set_cached_tokens(progress.usage->cached_tokens);
+    usage.set_reasoning_tokens(progress.usage->reasoning_tokens);
   }
   return message;
 }

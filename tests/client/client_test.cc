@@ -34,7 +34,8 @@ using testing::HasSubstr;
 constexpr const char* kStatus = R"(
   version: "1.2.3" ready: true
   model { name: "org/tiny" family: "llama" dtype: "bfloat16" quantization: "int8"
-          kv_cache_dtype: "fp8" vocab_size: 50 max_model_len: 64 has_chat_template: true }
+          kv_cache_dtype: "fp8" vocab_size: 50 max_model_len: 64 has_chat_template: true
+          tool_call_parser: "hermes" }
   open_requests: 4 max_open_requests: 90 prompt_tokens: 800 generation_tokens: 60
   replicas {
     ready: true restarts: 2
@@ -262,6 +263,29 @@ TEST_F(ClientTest, AStopRequestEndsARunningStreamOnBothSides) {
   EXPECT_TRUE(service.cancelled.try_acquire_for(60s));
 }
 
+TEST(Messages, AStreamedCallBecomesATurnAndItsResult) {
+  v1::Choice whole;
+  for (const char* text :
+       {R"(reasoning: "Hm" token_ids: 1)",
+        R"(reasoning: "." text: "So" tool_calls { id: "a" name: "f" arguments: "{" })",
+        R"(tool_calls { arguments: "}" } tool_calls { index: 1 id: "b" name: "g" } token_ids: 2
+           finish_reason: FINISH_REASON_TOOL_CALLS)"}) {
+    v1::Choice more;
+    ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &more));
+    append(whole, more);
+  }
+  EXPECT_THAT(whole.token_ids(), testing::ElementsAre(1, 2));
+  EXPECT_EQ(whole.finish_reason(), v1::FINISH_REASON_TOOL_CALLS);
+
+  v1::Chat chat;
+  add_answer(chat, whole);
+  add_tool_result(chat, whole.tool_calls(1), "4");
+  EXPECT_EQ(chat.ShortDebugString(),
+            R"(messages { role: "assistant" content: "So" tool_calls { id: "a" name: "f" )"
+            R"(arguments: "{}" } tool_calls { index: 1 id: "b" name: "g" } reasoning: "Hm." } )"
+            R"(messages { role: "tool" content: "4" name: "g" tool_call_id: "b" })");
+}
+
 TEST(Address, IsLocalOnlyForLoopbackAndUnixSockets) {
   for (const char* address : {"unix:/s", "127.8.0.1:1", "LocalHost:1", "[::1]:1", "0.0.0.0:1",
                               "[::]:1", "dns:///localhost:1", "[::ffff:127.0.0.1]:1"}) {
@@ -319,9 +343,12 @@ model          org/tiny (llama)
 dtype          bfloat16
 quantization   int8
 KV dtype       fp8
+deterministic  no
 vocabulary     50 tokens
 max length     64 tokens
 chat template  yes
+tool calls     hermes
+reasoning      none
 open requests  4 of at most 90
 tokens so far  800 in, 60 out
 

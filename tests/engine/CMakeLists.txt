@@ -1,5 +1,6 @@
 add_subdirectory(scheduler)
 add_subdirectory(text)
+add_subdirectory(answer)
 add_subdirectory(hub)
 add_subdirectory(weights)
 add_subdirectory(backend)

@@ -4,6 +4,7 @@
 
 #include "targets.h"
 #include "weft/engine/text/stop_matcher.h"
+#include "weft/server/frontend/answer_plan.h"
 #include "weft/server/frontend/prompt.h"
 #include "weft/server/frontend/validate.h"
 #include "weft/server/http/requests.h"
@@ -20,7 +21,9 @@ const ServedModel& model() {
       .max_logprobs = 20,
       .defaults = {.eos_token_ids = {642}},
       .tokenizer = Tokenizer(WEFT_TEST_DATA "/tokenizers/qwen"),
-      .chat_template = ChatTemplate(WEFT_TEST_DATA "/chat", WEFT_TEST_DATA "/chat/agent.jinja")};
+      .chat_template = ChatTemplate(WEFT_TEST_DATA "/chat", WEFT_TEST_DATA "/chat/agent.jinja"),
+      .chat_format = {
+          .shows_tools = true, .calls = &call_forms()[1], .reasoning = think_tags().data()}};
   return served;
 }
 
@@ -50,10 +53,14 @@ void generate(http::Dialect dialect, std::string_view body) {
   const StopMatcher stops(request.stop);
   const bool wants_answer = settings.max_tokens > 0;
   for (const Prompt& prompt : request.prompts) {
-    const std::vector<TokenId> tokens = encode_prompt(prompt, wants_answer, model()).tokens;
+    const EncodedPrompt encoded = encode_prompt(prompt, wants_answer, model());
+    const std::vector<TokenId>& tokens = encoded.tokens;
     demand(!tokens.empty() && std::ssize(tokens) + (wants_answer ? 1 : 0) <= model().max_model_len,
            "a prompt that fits");
     demand(std::ranges::all_of(tokens, is_token), "a prompt in the vocabulary");
+    // The prompt stands in for an answer, since it can hold any text.
+    plan_answer(prompt, encoded, request.grammar, model().chat_format)
+        .parser.push(encoded.text.value_or(""), /*is_last=*/true);
   }
 }
 

@@ -18,7 +18,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 START_TIMEOUT_S = 600
 TIMEOUT_S = 120
 
-FINISH_UNSPECIFIED, FINISH_STOP, FINISH_LENGTH = range(3)
+FINISH_UNSPECIFIED, FINISH_STOP, FINISH_LENGTH, FINISH_TOOL_CALLS = range(4)
 
 # An answer runs to its max_tokens, but the scheduler cannot know that, and admits too many.
 UNFORESEEN_LENGTH = {"ignore_eos": True, "stop_token_ids": [0], "logit_bias": {0: -100}}

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import openai
 import pydantic
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types import Completion, CompletionChoice, ErrorObject, completion_choice
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
@@ -41,7 +42,7 @@ class CompletionChunk(Completion):
 
 def assert_no_extra_fields(value):
     if isinstance(value, pydantic.BaseModel):
-        assert not value.model_extra
+        assert set(value.model_extra or {}) <= {"reasoning", "reasoning_content"}
         value = list(vars(value).values())
     if isinstance(value, list):
         for item in value:
@@ -79,6 +80,13 @@ class Client:
     def chat(self, messages, **fields):
         route = self.openai.chat.completions
         return self._create(route, ChatCompletion, ChatCompletionChunk, fields, messages=messages)
+
+    def joined_chat(self, messages, **fields):
+        """Streams it, and has the client's own helper put the chunks together."""
+        state = ChatCompletionStreamState()
+        for chunk in self.chat(messages, stream=True, **fields):
+            state.handle_chunk(chunk)
+        return state.current_completion_snapshot
 
     def _create(self, route, whole, chunk, fields, **prompt):
         stream = fields.get("stream", False)
