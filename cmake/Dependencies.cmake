@@ -17,6 +17,7 @@ if(WEFT_SERVER)
   find_package(CLI11 REQUIRED)
   find_package(prometheus-cpp CONFIG REQUIRED)
   find_package(Boost 1.81 CONFIG REQUIRED)
+  include("${CMAKE_CURRENT_LIST_DIR}/Xgrammar.cmake")
 endif()
 
 if(WEFT_TESTS)

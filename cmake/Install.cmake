@@ -47,6 +47,15 @@ if(WEFT_SERVER)
       proto/weft/v1/inference.proto "${PROJECT_BINARY_DIR}/proto/api_proto/weft/v1/inference.pb.h"
     DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/weft/v1" COMPONENT development)
   install(TARGETS weft COMPONENT runtime)
+
+  # Of what is compiled into the programs.
+  set(notices "${CMAKE_INSTALL_DATADIR}/doc/weft")
+  install(FILES "${XGRAMMAR_DIR}/LICENSE" "${XGRAMMAR_DIR}/NOTICE"
+    DESTINATION "${notices}/xgrammar" COMPONENT runtime)
+  foreach(name dlpack picojson)
+    install(FILES "${XGRAMMAR_DIR}/3rdparty/${name}/LICENSE"
+      DESTINATION "${notices}/${name}" COMPONENT runtime)
+  endforeach()
 endif()
 
 if(WEFT_SERVER AND WEFT_CUDA)

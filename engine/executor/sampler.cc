@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 #include "weft/engine/executor/record_keeper.h"
@@ -50,14 +51,14 @@ std::vector<SampleRow> Sampler::rows_for(std::span<const Span> spans, const Slot
 
 Outbox::Parcel Sampler::enqueue(std::vector<SampleRow> rows, std::span<const TokenMask> masks,
                                 const Matrix& logits, int logit_rows, Stream& stream) {
-  const std::vector<std::uint32_t> mask_bits = attach(masks, rows);
+  attach(masks, rows);
   const std::size_t wanted = rows.size();
   rows.resize(logit_rows, {.slot = limits_.slots});
   const SampleTokens op{.logits = logits,
                         .rows = logit_rows,
                         .vocab = limits_.vocab_size,
                         .settings = mailbox_.put(rows),
-                        .masks = mailbox_.put(mask_bits),
+                        .masks = mailbox_.put(mask_bits_),
                         .records = records_,
                         .last_tokens = last_tokens(),
                         .out = outbox_.out(),
@@ -68,19 +69,28 @@ Outbox::Parcel Sampler::enqueue(std::vector<SampleRow> rows, std::span<const Tok
   return outbox_.send(std::move(rows), stream);
 }
 
-std::vector<std::uint32_t> Sampler::attach(std::span<const TokenMask> masks,
-                                           std::vector<SampleRow>& rows) const {
-  std::vector<std::uint32_t> bits;
-  for (int index = 0; const TokenMask& mask : masks) {
-    const auto row = std::ranges::find(rows, mask.slot, &SampleRow::slot);
-    if (row == rows.end() || row->mask >= 0 || mask.allowed.size() != mask_words(limits_)) {
-      throw std::invalid_argument(
-          "bad step: a mask must cover the vocabulary, and be the only one of a slot that samples");
+void Sampler::attach(std::span<const TokenMask> masks, std::vector<SampleRow>& rows) {
+  const auto require = [](bool holds, const char* problem) {
+    if (!holds) throw std::invalid_argument(std::string("bad step: a mask ") + problem);
+  };
+  const std::size_t words = mask_words(limits_);
+  mask_bits_.clear();
+  for (const auto& [slot, allowed] : masks) {
+    const auto row = std::ranges::find(rows, slot, &SampleRow::slot);
+    require(row != rows.end() && row->mask < 0, "must be the only one of a slot that samples");
+    require(allowed.size() <= words, "is longer than the vocabulary");
+    if (allowed.size() == words) {
+      mask_bits_.insert(mask_bits_.end(), allowed.begin(), allowed.end());
+    } else if (!allowed.empty()) {
+      const auto bits = mask_bits_.insert(mask_bits_.end(), words, 0);
+      for (const std::uint32_t token : allowed) {
+        require(std::cmp_less(token, limits_.vocab_size), "lists a token past the vocabulary");
+        bits[token / 32] |= std::uint32_t{1} << (token % 32);
+      }
     }
-    row->mask = index++;
-    bits.insert(bits.end(), mask.allowed.begin(), mask.allowed.end());
+    require(!mask_bits_.empty(), "has none before it to repeat");
+    row->mask = static_cast<int>(mask_bits_.size() / words) - 1;
   }
-  return bits;
 }
 
 }  // namespace weft

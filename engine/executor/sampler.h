@@ -25,11 +25,11 @@ class Sampler {
                          const Matrix& logits, int logit_rows, Stream& stream);
 
  private:
-  std::vector<std::uint32_t> attach(std::span<const TokenMask> masks,
-                                    std::vector<SampleRow>& rows) const;
+  void attach(std::span<const TokenMask> masks, std::vector<SampleRow>& rows);
 
   StepLimits limits_;
   SlotRecords records_;
+  std::vector<std::uint32_t> mask_bits_;  // Kept, so that a step maps no fresh pages.
   Mailbox mailbox_;
   Buffer last_tokens_;  // By slot, and one more that padding rows write.
   Outbox outbox_;

@@ -9,8 +9,8 @@
 namespace weft {
 
 // A marker is a text of the model's own format, such as <tool_call>. Where it spells one of the
-// tokenizer's added tokens, special or not, it stands for that token. No other special token can be
-// sampled, except a stop token where the answer may end.
+// tokenizer's special tokens, it stands for that token. No other special token can be sampled,
+// except a stop token where the answer may end.
 struct GrammarSpec {
   struct JsonObject {
     bool operator==(const JsonObject&) const = default;

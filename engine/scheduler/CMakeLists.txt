@@ -1,1 +1,3 @@
-weft_library(scheduler SOURCES block_pool.cc scheduler.cc sequence.cc PUBLIC weft::step)
+weft_library(scheduler
+  SOURCES block_pool.cc scheduler.cc scheduler_admission.cc sequence.cc
+  PUBLIC weft::step)

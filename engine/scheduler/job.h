@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/engine/scheduler/grammar.h"
 #include "weft/engine/step/step.h"
 
 namespace weft {
@@ -32,6 +33,8 @@ struct Job {
   // Of a job that goes on where it was withdrawn: by choice, the tokens that were put out already.
   // A choice that has ended has no value.
   std::vector<std::optional<std::vector<TokenId>>> outputs{};
+  // Then it, and not the device, holds stop tokens back for min_tokens.
+  std::shared_ptr<const Grammar> grammar{};
 
   bool is_open(int choice) const { return outputs.empty() || outputs[choice]; }
   int open_choices() const {

@@ -72,6 +72,7 @@ void Scheduler::add(Job job) {
   const std::uint64_t stop_filter = Sequence::filter_of(open.asked.stop_tokens);
   open.open_choices = open.asked.open_choices();
   open.choices.resize(open.asked.choices);
+  if (open.asked.grammar) open.matchers.resize(open.asked.choices);
   for (int choice = 0; choice < open.asked.choices; ++choice) {
     if (!open.asked.is_open(choice)) continue;
     const auto sequence =
@@ -80,6 +81,7 @@ void Scheduler::add(Job job) {
                                          .prompt_length = prompt_length,
                                          .max_length = prompt_length + new_tokens,
                                          .min_length = prompt_length + sure_tokens,
+                                         .has_grammar = open.asked.grammar != nullptr,
                                          .job_id = open.asked.id,
                                          .stop_filter = stop_filter});
     if (!open.asked.outputs.empty()) sequence->output = std::move(*open.asked.outputs[choice]);
@@ -118,7 +120,7 @@ bool Scheduler::is_running(JobId id) const {
 }
 
 std::optional<Forward> Scheduler::schedule() {
-  if (std::ssize(in_flight_) == kMaxStepsInFlight) return std::nullopt;
+  if (std::ssize(in_flight_) == kMaxStepsInFlight || awaits_masks()) return std::nullopt;
   Batch batch{.forward = {.id = next_step_}, .token_budget = options_.max_num_batched_tokens};
   batch.forward.spans.reserve(running_.size());
   in_flight_.push_back({.id = next_step_, .ended_sequences = Sequences(&sequence_memory_)});
@@ -136,12 +138,35 @@ std::optional<Forward> Scheduler::schedule() {
   return std::move(batch.forward);
 }
 
+bool Scheduler::awaits_masks() const {
+  return !in_flight_.empty() && !in_flight_.back().unmasked.empty();
+}
+
+std::optional<MaskRequests> Scheduler::take_mask_requests() {
+  const auto is_known = [](const Sequence* sequence) {
+    return sequence->state == State::kEnded || sequence->unconfirmed == 1;
+  };
+  if (!awaits_masks() || !std::ranges::all_of(in_flight_.back().unmasked, is_known)) {
+    return std::nullopt;
+  }
+  MaskRequests requests{.step = in_flight_.back().id};
+  for (const Sequence* sequence : std::exchange(in_flight_.back().unmasked, {})) {
+    if (sequence->state == State::kEnded) continue;
+    requests.rows.push_back({.job = sequence->job_id,
+                             .slot = *sequence->lease.slot,
+                             .grammar = sequence->job->asked.grammar.get(),
+                             .matcher = &sequence->job->matchers[sequence->choice],
+                             .output = sequence->output});
+  }
+  return requests;
+}
+
 std::vector<JobOutput> Scheduler::complete(StepResult result) {
   const auto answers = [&](const StepInFlight& step) {
     std::size_t scores = 0;
     for (const ScoredRun& run : step.scored) scores += run.tokens;
     return result.id == step.id && result.tokens.size() == step.samplers.size() &&
-           result.scores.size() == scores;
+           result.scores.size() == scores && step.unmasked.empty();
   };
   if (in_flight_.empty() || !answers(in_flight_.front())) {
     throw std::runtime_error("a result does not match the oldest step in flight");
@@ -214,6 +239,7 @@ void Scheduler::add_span(Sequence& sequence, Batch& batch) {
   if (span.sample) {
     ++sequence.unconfirmed;
     in_flight_.back().samplers.push_back(&sequence);
+    if (sequence.has_grammar) in_flight_.back().unmasked.push_back(&sequence);
   }
 }
 
@@ -228,139 +254,6 @@ void Scheduler::ask_for_scores(OpenJob& job, const Span& span, Batch& batch) {
                                     .top_logprobs = *job.asked.prompt_logprobs});
   job.unscored -= count;
   in_flight_.back().scored.push_back({job.asked.id, count});
-}
-
-void Scheduler::admit_waiting(Batch& batch) {
-  while (!waiting_.empty() && batch.token_budget > 0 && slots_.available() > 0) {
-    Sequence& sequence = waiting_.front();
-    // A preempted sequence can go on only from tokens that are known.
-    if (sequence.unconfirmed > 0) return;
-    if (!fork_point_ && !running_.empty()) {
-      const Sequence& last = running_.back();
-      // It is about to set the fork point.
-      if (last.job == sequence.job && last.cached_tokens < last.prompt_length) return;
-    }
-    if (try_to_admit(sequence, batch)) continue;
-    // Nothing but the fork point itself may be in the way.
-    if (!fork_point_ || !running_.empty() || blocks_return_soon(batch)) return;
-    drop_fork_point();
-  }
-}
-
-bool Scheduler::try_to_admit(Sequence& sequence, Batch& batch) {
-  const bool forks = fork_point_ && sequence.output.empty() && sequence.host_blocks.empty();
-  if (!forks && !has_room_for(sequence, batch)) return false;
-
-  Start start = forks ? start_from_fork_point(sequence) : start_from_prefix_cache(sequence);
-  const auto costs_nothing = [&](BlockId block) { return blocks_.is_used(block); };
-  sequence.shared_blocks = static_cast<int>(start.shared.size());
-  sequence.blocks_awaited = blocks_for(sequence.length()) -
-                            static_cast<int>(std::ranges::count_if(start.shared, costs_nothing));
-  if (!has_room_for(sequence, batch)) return false;
-
-  Admission admission = sequence.admission();
-  const std::size_t listed = batch.listed_tokens + admission.listed_tokens();
-  if (listed > std::max({kMaxListedTokens, batch.listed_tokens, admission.listed_tokens()})) {
-    return false;
-  }
-  batch.listed_tokens = listed;
-  admit(sequence, std::move(start), std::move(admission), batch);
-  return true;
-}
-
-bool Scheduler::has_room_for(const Sequence& sequence, const Batch& batch) const {
-  // Without a spare block for each older sequence, this one would soon be preempted.
-  if (sequence.blocks_awaited > blocks_.available() - std::ssize(running_)) return false;
-  if (running_.empty()) return true;
-  // A shortage that comes anyway keeps nobody out who will have ended by then.
-  BlockForecast with = batch.forecast;
-  with.add(growth_of(sequence, blocks_for(sequence.length())));
-  return sequence.blocks_awaited + with.peak() <=
-         std::max(blocks_.available(), batch.forecast.peak());
-}
-
-// The last token is always computed, for its logits.
-Scheduler::Start Scheduler::start_from_fork_point(const Sequence& sequence) const {
-  Start start{.shared = fork_point_->blocks,
-              .tokens = sequence.prompt_length - 1,
-              .written_in_this_step = fork_point_->last_step == next_step_};
-  if (start.tokens % options_.kv_block_tokens != 0) {
-    start.copied = start.shared.back();
-    start.shared.pop_back();
-  }
-  return start;
-}
-
-Scheduler::Start Scheduler::start_from_prefix_cache(const Sequence& sequence) const {
-  const OpenJob& job = *sequence.job;
-  const int reusable = job.unscored > 0 ? job.next_to_score() : sequence.length() - 1;
-  Start start;
-  while (options_.prefix_caching && start.tokens + options_.kv_block_tokens <= reusable) {
-    const std::optional<BlockId> hit = blocks_.find(content_of(sequence, start.shared));
-    if (!hit) break;
-    start.shared.push_back(*hit);
-    start.tokens += options_.kv_block_tokens;
-    start.written_in_this_step |= blocks_.written_in(*hit) == next_step_;
-  }
-  return start;
-}
-
-void Scheduler::admit(Sequence& sequence, Start start, Admission admission, Batch& batch) {
-  Forward& step = batch.forward;
-  running_.splice(running_.end(), waiting_, waiting_.begin());
-  sequence.state = State::kRunning;
-  sequence.blocks_awaited = 0;
-  sequence.announced_blocks = 0;
-  const int shared = sequence.published_blocks = static_cast<int>(start.shared.size());
-  for (const BlockId block : start.shared) blocks_.share(block);
-  sequence.lease = {slots_.take(), std::move(start.shared), step.id};
-  reserve_blocks(sequence);
-  forecast(sequence, batch);
-  admission.slot = *sequence.lease.slot;
-  step.admissions.push_back(std::move(admission));
-
-  const std::vector<BlockId>& blocks = sequence.lease.blocks;
-  if (start.copied) {
-    step.copies.push_back({*start.copied, blocks[shared]});
-    fork_point_->last_step = step.id;
-  }
-  for (int i = shared; i < std::ssize(sequence.host_blocks); ++i) {
-    step.swap_ins.push_back({sequence.host_blocks[i], blocks[i]});
-  }
-  const bool filled_by_copies = start.copied || shared < std::ssize(sequence.host_blocks);
-  free_host_blocks(sequence);
-  sequence.cached_tokens = std::max(sequence.cached_tokens, start.tokens);
-
-  OpenJob& job = *sequence.job;
-  if (!job.cached_prompt_tokens) {
-    job.cached_prompt_tokens = std::min(start.tokens, sequence.prompt_length);
-    if (options_.prefix_caching && !job.scores) {
-      counted_.prefix_query_tokens += sequence.prompt_length;
-      counted_.prefix_hit_tokens += *job.cached_prompt_tokens;
-    }
-  }
-  sequence.cached_prompt_tokens = *job.cached_prompt_tokens;
-  if (!is_next_in_queue(&job)) drop_fork_point();
-
-  if (filled_by_copies || start.written_in_this_step) {
-    // It runs from the next step on, where it must not crowd out those admitted after it.
-    batch.token_budget -= std::min(sequence.length() - sequence.cached_tokens, batch.token_budget);
-  } else {
-    add_span(sequence, batch);
-  }
-}
-
-// max_tokens is only a bound, and often a vast one, so recent answers are the better guess.
-BlockForecast::Growth Scheduler::growth_of(const Sequence& sequence, int blocks) const {
-  const int length = std::clamp(sequence.prompt_length + static_cast<int>(typical_answer_),
-                                sequence.min_length, sequence.max_length);
-  // The last token is never cached.
-  return {.blocks = blocks_for(length - 1) - blocks, .freed = blocks - sequence.shared_blocks};
-}
-
-void Scheduler::forecast(const Sequence& sequence, Batch& batch) const {
-  if (waiting_.empty()) return;
-  batch.forecast.add(growth_of(sequence, std::ssize(sequence.lease.blocks)));
 }
 
 // Covers the whole sequence, so that a prefill never runs out of blocks half-way.
@@ -481,6 +374,7 @@ void Scheduler::end(Sequence& sequence) {
     end_lease(std::move(sequence.lease));
   }
   free_host_blocks(sequence);
+  if (sequence.has_grammar) job.matchers[sequence.choice].reset();
 
   Sequences& list = ran ? running_ : waiting_;
   const auto place = *std::exchange(job.choices[sequence.choice], std::nullopt);

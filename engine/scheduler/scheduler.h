@@ -12,6 +12,7 @@
 #include "weft/engine/scheduler/forecast.h"
 #include "weft/engine/scheduler/free_list.h"
 #include "weft/engine/scheduler/job.h"
+#include "weft/engine/scheduler/mask_request.h"
 #include "weft/engine/scheduler/sequence.h"
 
 namespace weft {
@@ -36,6 +37,11 @@ class Scheduler {
 
   // The next step, or nothing if there is no work until another call changes the state.
   std::optional<Forward> schedule();
+  // Whether the last step samples under a grammar, so that its second half cannot go with it. No
+  // step is scheduled until its requests have been taken.
+  bool awaits_masks() const;
+  // Once the tokens that they follow are known. They last until the next call of any other kind.
+  std::optional<MaskRequests> take_mask_requests();
   // Takes the result of the oldest step in flight, and returns the outputs that are still wanted.
   std::vector<JobOutput> complete(StepResult result);
 
@@ -50,6 +56,7 @@ class Scheduler {
   struct StepInFlight {
     StepId id = 0;
     std::vector<Sequence*> samplers{};
+    std::vector<Sequence*> unmasked{};  // Those of them whose masks have yet to be asked for.
     std::vector<ScoredRun> scored{};
     // Both are let go when this step returns.
     std::vector<Lease> ended_leases{};

@@ -37,7 +37,7 @@ Admission Sequence::admission() const {
   admission.sampling.seed += choice * kSeedStride;
   if (asked.sampling.repetition_penalty != 1) admission.prompt = asked.prompt;
   if (asked.sampling.has_penalties()) admission.output = output;
-  if (std::ssize(output) < asked.min_tokens) {
+  if (std::ssize(output) < asked.min_tokens && !has_grammar) {
     admission.stop_tokens = asked.stop_tokens;
     admission.min_length = prompt_length + std::min(asked.min_tokens, max_length - prompt_length);
   }

@@ -36,6 +36,7 @@ struct Sequence {
   int cached_tokens = 0;
 
   // Copied from the job, so that most tokens do not have to fetch it.
+  bool has_grammar = false;
   JobId job_id = 0;
   std::uint64_t stop_filter = 0;  // Bit t % 64 is set for each stop token t.
   int cached_prompt_tokens = 0;
@@ -73,6 +74,7 @@ struct OpenJob {
   std::optional<int> cached_prompt_tokens{};  // From its first admission on.
   int unscored = 0;  // Prompt tokens, the last ones, whose scores no step has been asked for.
   std::shared_ptr<std::vector<SampledToken>> scores{};
+  std::vector<std::unique_ptr<Matcher>> matchers{};  // By choice, from its first mask on.
 
   // The first position whose logits are still needed for a score.
   int next_to_score() const { return static_cast<int>(asked.prompt.size()) - 1 - unscored; }

@@ -113,7 +113,7 @@ struct Forward {
 
 struct TokenMask {
   int slot = 0;
-  std::vector<std::uint32_t> allowed{};  // Bit t % 32 of word t / 32, for the whole vocabulary.
+  std::vector<std::uint32_t> allowed{};  // Bit t % 32 of word t / 32; if shorter, token ids.
 
   bool operator==(const TokenMask&) const = default;
 };
@@ -122,7 +122,7 @@ struct TokenMask {
 // mask for this step depends on the token of the step before.
 struct Sample {
   StepId id = 0;
-  std::vector<TokenMask> masks{};
+  std::vector<TokenMask> masks{};  // One that is empty repeats the one before it.
 
   bool operator==(const Sample&) const = default;
 };

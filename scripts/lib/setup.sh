@@ -64,11 +64,32 @@ boost_package() {
   if grep -q '^12\.' /etc/debian_version; then echo libboost1.81-dev; else echo libboost-dev; fi
 }
 
+need_xgrammar() {
+  local folder=$deps/xgrammar pin=$root/scripts/requirements/xgrammar.txt
+  is_installed "$folder" xgrammar && return
+  need_packages ca-certificates curl
+  say "Fetching xgrammar"
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  local archive=$folder/source.tar.gz
+  curl --fail --silent --show-error --location --retry 3 --output "$archive" \
+    "$(grep --only-matching 'https://[^ ]*' "$pin")"
+  grep --quiet "sha256:$(sha256sum <"$archive" | cut -c 1-64)$" "$pin" ||
+    fail "the download of xgrammar does not have the hash in $pin"
+  tar --extract --file "$archive" --directory "$folder" --strip-components 1 --no-same-owner \
+    --touch --wildcards --no-wildcards-match-slash '*/LICENSE' '*/NOTICE' '*/cpp' '*/include' \
+    '*/3rdparty/dlpack' '*/3rdparty/picojson'
+  rm "$archive"
+  sed '/\*\//q' "$folder/3rdparty/picojson/picojson.h" >"$folder/3rdparty/picojson/LICENSE"
+  mark_installed "$folder" xgrammar
+}
+
 need_build_tools() {
   need_packages ca-certificates ccache cmake g++ ninja-build pkg-config "$(boost_package)" \
     libcli11-dev libcurl4-openssl-dev libfmt-dev libgrpc++-dev libhwy-dev libpcre2-dev \
     libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev \
     prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
+  need_xgrammar
 }
 
 need_test_libraries() { need_packages libbenchmark-dev libgmock-dev libgtest-dev openssl; }

@@ -35,6 +35,7 @@ weft_fuzz_target(safetensors weft::weights
     engine/weights/tensor_source.cc engine/weights/weight_file.cc kernels/core/dtype.cc)
 weft_fuzz_target(tokenizer weft::text)
 weft_fuzz_target(chat_template weft::text)
+weft_fuzz_target(grammar weft::grammar)
 weft_fuzz_target(request weft::http
   SOURCES
     server/frontend/json.cc server/frontend/prompt.cc server/frontend/served_model.cc
@@ -44,7 +45,8 @@ target_link_libraries(request_fuzz_target PRIVATE weft::text)
 if(NOT WEFT_FUZZ)
   weft_test(fuzz SOURCES replay_test.cc
     LIBRARIES
-      safetensors_fuzz_target tokenizer_fuzz_target chat_template_fuzz_target request_fuzz_target)
+      safetensors_fuzz_target tokenizer_fuzz_target chat_template_fuzz_target request_fuzz_target
+      grammar_fuzz_target)
   target_compile_definitions(fuzz_test PRIVATE WEFT_FUZZ_DATA="${CMAKE_CURRENT_SOURCE_DIR}")
 
   # Never linked: it is here for clang-tidy.

@@ -20,10 +20,13 @@ std::map<std::string, std::string> replay(const char* folder) {
       {"safetensors", safetensors},
       {"tokenizer", tokenizer},
       {"chat_template", chat_template},
-      {"request", request}};
+      {"request", request},
+      {"grammar", grammar}};
   std::map<std::string, std::string> outcomes;
   for (const auto& [name, target] : targets) {
-    for (const fs::path& file : fs::directory_iterator(fs::path(WEFT_FUZZ_DATA) / folder / name)) {
+    const fs::path inputs = fs::path(WEFT_FUZZ_DATA) / folder / name;
+    if (!fs::exists(inputs)) continue;
+    for (const fs::path& file : fs::directory_iterator(inputs)) {
       const std::string input = (std::ostringstream() << std::ifstream(file).rdbuf()).str();
       outcomes[name + "/" + file.stem().string()] = target(input);
     }

@@ -16,6 +16,8 @@ std::string tokenizer(std::string_view input);
 std::string chat_template(std::string_view input);
 // As the body of each route, up to the jobs that the scheduler would get.
 std::string request(std::string_view input);
+// As a schema and as a regex, whose masks a walk then follows.
+std::string grammar(std::string_view input);
 
 // A promise of the parser's to the code behind it.
 inline void demand(bool kept, const char* promise) {

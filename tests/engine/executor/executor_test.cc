@@ -232,6 +232,11 @@ TEST_F(ExecutorTest, AMaskBindsItsOwnSlotAlone) {
   const auto tokens = run({step}, options_, 2)[0].tokens;
   EXPECT_EQ(tokens[0].chosen.token, unmasked);
   EXPECT_EQ(tokens[1].chosen.token, 97);
+
+  step.sample.masks = {{3, {97}}, {0}};
+  for (const SampledToken& token : std::vector(run({step}, options_, 2)[0].tokens)) {
+    EXPECT_EQ(token.chosen.token, 97);
+  }
 }
 
 TEST_F(ExecutorTest, RefusesAStepThatWouldReachOutsideItsBuffers) {
@@ -243,8 +248,13 @@ TEST_F(ExecutorTest, RefusesAStepThatWouldReachOutsideItsBuffers) {
   EXPECT_THAT(span_refusal({1, 64, {1}, {0, 1, 2}}), HasSubstr("a position is 64"));
   EXPECT_THAT(span_refusal({1, 0, prompt(0, 33), {0, 1}}), HasSubstr("number of tokens is 33"));
   EXPECT_THAT(span_refusal({1, 0, {}, {0}}), HasSubstr("has sampled nothing"));
-  EXPECT_THAT(refusal({{0, {{1}}, {{1, 0, {1}, {0}, true}}}, {0, {{1, {1}}}}}),
-              HasSubstr("cover the vocabulary"));
+  const auto mask_refusal = [&](const TokenMask& mask) {
+    return refusal({{0, {{1}}, {{1, 0, {1}, {0}, true}}}, {0, {mask}}});
+  };
+  EXPECT_THAT(mask_refusal({0, {1}}), HasSubstr("a slot that samples"));
+  EXPECT_THAT(mask_refusal({1, {1, 1, 1, 1, 1}}), HasSubstr("longer than the vocabulary"));
+  EXPECT_THAT(mask_refusal({1, {kVocab}}), HasSubstr("past the vocabulary"));
+  EXPECT_THAT(mask_refusal({1}), HasSubstr("none before it"));
   EXPECT_THAT(refusal({{.admissions = {{.output = {kVocab}}}}}), HasSubstr("a token id is 101"));
   EXPECT_THAT(refusal({{.copies = {{kBlocks, 0}}}}), HasSubstr("source of a copy is 8"));
   EXPECT_THAT(refusal({{.swap_outs = {{0, kSwapBlocks}}}}), HasSubstr("target of a copy is 2"));

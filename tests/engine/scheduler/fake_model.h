@@ -47,13 +47,16 @@ class FakeModel {
   FakeModel(int blocks, int block_tokens)
       : block_tokens_(block_tokens), device_(blocks, Block(block_tokens)) {}
 
-  StepResult run(const Forward& step) {
+  StepResult run(const Forward& step, const std::vector<TokenMask>& masks = {}) {
+    const std::map<int, std::vector<TokenId>> banned = banned_by(masks);
     for (const Admission& admission : step.admissions) slots_[admission.slot] = {admission};
     StepResult result{.id = step.id};
     for (const Span& span : step.spans) {
       Slot& slot = slots_.at(span.slot);
       append(span, slot);
-      if (span.sample) result.tokens.push_back(sample(slot));
+      if (!span.sample) continue;
+      const auto masked = banned.find(span.slot);
+      result.tokens.push_back(sample(slot, masked == banned.end() ? nullptr : &masked->second));
     }
     for (const Scoring& scoring : step.scorings) score(scoring, result.scores);
     for (const auto& [from, to] : step.copies) device_.at(to) = device_.at(from);
@@ -99,7 +102,20 @@ class FakeModel {
     }
   }
 
-  static SampledToken sample(Slot& slot) {
+  static std::map<int, std::vector<TokenId>> banned_by(const std::vector<TokenMask>& masks) {
+    std::map<int, std::vector<TokenId>> banned;
+    std::uint64_t bits = 0;
+    for (const auto& [slot, allowed] : masks) {
+      if (allowed.size() == 1) bits = std::uint64_t{1} << allowed[0];
+      if (allowed.size() == 2) bits = std::uint64_t{allowed[1]} << 32 | allowed[0];
+      for (TokenId token = 0; token < kFakeVocab; ++token) {
+        if ((bits >> token & 1) == 0) banned[slot].push_back(token);
+      }
+    }
+    return banned;
+  }
+
+  static SampledToken sample(Slot& slot, const std::vector<TokenId>* masked) {
     Admission& admitted = slot.admitted;
     if (admitted.sampling.repetition_penalty != 1) {
       std::vector<TokenId> counted = admitted.prompt;
@@ -107,7 +123,9 @@ class FakeModel {
       EXPECT_EQ(counted, slot.context);
     }
     if (std::ssize(slot.context) >= admitted.min_length) admitted.stop_tokens.clear();
-    slot.last_token = fake_next_token(slot.context, admitted.sampling.seed, admitted.stop_tokens);
+    EXPECT_TRUE(masked == nullptr || admitted.stop_tokens.empty());
+    slot.last_token = fake_next_token(slot.context, admitted.sampling.seed,
+                                      masked != nullptr ? *masked : admitted.stop_tokens);
     admitted.output.push_back(slot.last_token);
     const TokenLogprob chosen{slot.last_token, -0.5F};
     return {admitted.slot, chosen, std::vector(admitted.sampling.top_logprobs, chosen)};

@@ -1,0 +1,240 @@
+#include "weft/engine/grammar/compiler.h"
+
+#include <xgrammar/compiler.h>
+#include <xgrammar/matcher.h>
+
+#include <algorithm>
+#include <chrono>
+#include <ctime>
+#include <mutex>
+#include <optional>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include "weft/engine/grammar/reasoning.h"
+#include "weft/engine/grammar/token_table.h"
+
+namespace weft {
+namespace {
+
+using grammar::set_allowed;
+using grammar::TokenTable;
+using std::chrono::nanoseconds;
+
+nanoseconds thread_time() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
+}
+
+// A step waits for its slowest mask, and an ambiguous grammar can make each slower than the last.
+class TimeAccount {
+ public:
+  // Returns whether the grammar may go on.
+  bool charge(nanoseconds spent, std::size_t tokens) {
+    const nanoseconds earned = kPerToken * static_cast<int>(std::max<std::size_t>(tokens, 1));
+    const std::lock_guard lock(mutex_);
+    credit_ = std::clamp<nanoseconds>(credit_ + earned - spent, {}, kMostCredit);
+    return credit_.count() > 0;
+  }
+
+ private:
+  // Fifty times what a mask usually takes.
+  static constexpr std::chrono::milliseconds kPerToken{5};
+  static constexpr std::chrono::seconds kMostCredit{1};
+
+  std::mutex mutex_;
+  nanoseconds credit_ = kMostCredit;
+};
+
+struct Compiled {
+  std::shared_ptr<const TokenTable> tokens;
+  xgrammar::CompiledGrammar rules;
+  std::optional<grammar::Reasoning> reasoning{};
+  bool starts_in_reasoning = false;
+  mutable TimeAccount time{};
+};
+
+// A grammar with what one job adds to it.
+struct Terms {
+  std::shared_ptr<const Compiled> grammar;
+  std::vector<TokenId> stop_tokens{};
+  std::vector<TokenId> all_stop_tokens{};  // With the model's own.
+  int min_tokens = 0;
+  bool opens_text = false;  // The prompt has none.
+};
+
+class TokenMatcher final : public Matcher {
+ public:
+  explicit TokenMatcher(std::shared_ptr<const Terms> terms)
+      : terms_(std::move(terms)),
+        grammar_(*terms_->grammar),
+        tokens_(*grammar_.tokens),
+        matcher_(grammar_.rules),
+        bits_(xgrammar::GetBitmaskSize(static_cast<int>(tokens_.spellings().size()))),
+        is_reasoning_(grammar_.starts_in_reasoning),
+        opens_text_(terms_->opens_text) {}
+
+  std::span<const std::uint32_t> allowed_after(std::span<const TokenId> output) override {
+    const nanoseconds start = thread_time();
+    const std::span<const TokenId> unread = output.subspan(std::exchange(read_, output.size()));
+    for (const TokenId token : unread) read(token);
+    const bool may_end = fill();
+    if (!grammar_.time.charge(thread_time() - start, unread.size())) {
+      throw std::runtime_error(
+          "the grammar takes too long to follow; it may have many branches that start alike");
+    }
+
+    const std::span mask = std::span(bits_).first(xgrammar::GetBitmaskSize(tokens_.size()));
+    const auto set = [&](const std::vector<TokenId>& ids, bool is_allowed) {
+      for (const TokenId id : ids) set_allowed(mask, id, is_allowed);
+    };
+    const auto is_empty = [&] { return std::ranges::none_of(mask, std::identity()); };
+    if (opens_text_) set(tokens_.unfit_to_open(), false);
+    set(terms_->all_stop_tokens, false);
+    if (may_end && std::ssize(output) >= terms_->min_tokens) set(terms_->stop_tokens, true);
+    if (!is_empty()) return mask;
+    if (may_end) set(terms_->all_stop_tokens, true);
+    if (!is_empty()) return mask;
+    throw std::runtime_error(
+        "no token can go on with the grammar; stop_token_ids may hold one that it needs");
+  }
+
+ private:
+  void read(TokenId token) {
+    if (token < 0 || token >= tokens_.size()) throw std::runtime_error("a token is out of range");
+    opens_text_ &= !tokens_.is_text(token);
+    if (is_reasoning_) {
+      place_ = grammar_.reasoning->after(place_, token);
+      is_reasoning_ = !grammar_.reasoning->has_ended(place_);
+    } else if (tokens_.spellings()[token].empty() || !matcher_.AcceptToken(token)) {
+      throw std::runtime_error("a token was sampled that the grammar rules out");
+    } else if (grammar_.reasoning && place_ == 0) {
+      is_reasoning_ = matcher_.AcceptToken(tokens_.start_of_reasoning());
+    }
+  }
+
+  // Returns whether the answer may end here.
+  bool fill() {
+    if (is_reasoning_) {
+      grammar_.reasoning->fill(place_, bits_);
+      return false;
+    }
+    std::int64_t words = std::ssize(bits_);
+    DLTensor tensor{.data = bits_.data(),
+                    .device = {kDLCPU, 0},
+                    .ndim = 1,
+                    .dtype = xgrammar::GetBitmaskDLType(),
+                    .shape = &words};
+    matcher_.FillNextTokenBitmask(&tensor);
+    const TokenId end = tokens_.end_of_answer();
+    const bool may_end = (bits_[end / 32] >> (end % 32) & 1) != 0;
+    for (TokenId id = end; id < words * 32; ++id) set_allowed(bits_, id, false);
+    return may_end;
+  }
+
+  const std::shared_ptr<const Terms> terms_;
+  const Compiled& grammar_;
+  const TokenTable& tokens_;
+  xgrammar::GrammarMatcher matcher_;
+  std::vector<std::uint32_t> bits_;
+  std::size_t read_ = 0;
+  std::size_t place_ = 0;  // In the marker that ends the reasoning.
+  bool is_reasoning_;
+  bool opens_text_;
+};
+
+class JobGrammar final : public Grammar {
+ public:
+  explicit JobGrammar(Terms terms) : terms_(std::make_shared<Terms>(std::move(terms))) {}
+
+  std::unique_ptr<Matcher> start() const override { return std::make_unique<TokenMatcher>(terms_); }
+
+ private:
+  std::shared_ptr<const Terms> terms_;
+};
+
+class SharedGrammar final : public CompiledGrammar {
+ public:
+  explicit SharedGrammar(std::shared_ptr<const Compiled> grammar) : grammar_(std::move(grammar)) {}
+
+  std::size_t bytes() const override {
+    const auto& reasoning = grammar_->reasoning;
+    return grammar_->rules.MemorySizeBytes() + (reasoning ? reasoning->bytes() : 0);
+  }
+
+  void constrain(Job& job, std::span<const TokenId> end_tokens) const override {
+    const TokenTable& tokens = *grammar_->tokens;
+    Terms terms{.grammar = grammar_, .stop_tokens = job.stop_tokens, .min_tokens = job.min_tokens};
+    for (const TokenId id : end_tokens) {
+      if (id < tokens.size()) job.stop_tokens.push_back(id);
+    }
+    if (job.stop_tokens.empty()) {
+      throw GrammarError("stop_token_ids",
+                         "the model has no end-of-sequence token to end a structured answer with; "
+                         "name one in stop_token_ids");
+    }
+    terms.all_stop_tokens = job.stop_tokens;
+    terms.opens_text =
+        std::ranges::none_of(job.prompt, [&](auto id) { return tokens.is_text(id); });
+    job.grammar = std::make_shared<JobGrammar>(std::move(terms));
+  }
+
+ private:
+  std::shared_ptr<const Compiled> grammar_;
+};
+
+}  // namespace
+
+class GrammarCompiler::Tables {
+ public:
+  Tables(Tokenizer tokenizer, int vocab_size)
+      : tokenizer_(std::move(tokenizer)), vocab_size_(vocab_size) {}
+
+  std::shared_ptr<const TokenTable> tokens() {
+    const std::lock_guard lock(mutex_);
+    if (!tokens_) tokens_ = std::make_shared<TokenTable>(tokenizer_.vocabulary(), vocab_size_);
+    return tokens_;
+  }
+
+  // It is given no stop tokens, since each job has its own.
+  xgrammar::TokenizerInfo sorted_tokens() {
+    const std::shared_ptr<const TokenTable> table = tokens();
+    const std::lock_guard lock(mutex_);
+    if (!sorted_) {
+      sorted_.emplace(table->spellings_with_open_quotes(), xgrammar::VocabType::RAW, std::nullopt,
+                      std::vector<TokenId>{});
+    }
+    return *sorted_;
+  }
+
+ private:
+  const Tokenizer tokenizer_;
+  const int vocab_size_;
+  std::mutex mutex_;
+  std::shared_ptr<const TokenTable> tokens_;
+  std::optional<xgrammar::TokenizerInfo> sorted_;
+};
+
+GrammarCompiler::GrammarCompiler(Tokenizer tokenizer, int vocab_size)
+    : tables_(std::make_shared<Tables>(std::move(tokenizer), vocab_size)) {}
+
+Translation GrammarCompiler::translate(const GrammarSpec& spec) const {
+  return weft::translate(spec, *tables_->tokens());
+}
+
+// xgrammar's own cache is off. It shares masks between grammars by a hash that clients could match.
+std::shared_ptr<const CompiledGrammar> GrammarCompiler::compile(const Translation& translation,
+                                                                int threads) const {
+  xgrammar::GrammarCompiler compiler(tables_->sorted_tokens(), threads, /*cache_enabled=*/false);
+  const std::shared_ptr<Compiled> grammar(
+      new Compiled{.tokens = tables_->tokens(),
+                   .rules = compiler.CompileGrammar(translation.ebnf),
+                   .starts_in_reasoning = translation.starts_in_reasoning});
+  if (const auto& end = translation.reasoning_end)
+    grammar->reasoning.emplace(*end, *grammar->tokens);
+  return std::make_shared<SharedGrammar>(grammar);
+}
+
+}  // namespace weft

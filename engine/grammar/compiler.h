@@ -1,0 +1,44 @@
+// Makes grammars that a job can carry. The only code that sees xgrammar.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "weft/engine/grammar/translate.h"
+#include "weft/engine/scheduler/job.h"
+#include "weft/engine/text/tokenizer.h"
+
+namespace weft {
+
+// Jobs and threads may share one.
+class CompiledGrammar {
+ public:
+  virtual ~CompiledGrammar() = default;
+
+  virtual std::size_t bytes() const = 0;
+  // Call it once the job has its prompt and its settings. A stop token is then sampled only where
+  // the answer may end, and after min_tokens. Where nothing else can follow, the answer ends even
+  // before that, and by one of `end_tokens` if need be: the model's own, which ignore_eos leaves
+  // out.
+  virtual void constrain(Job& job, std::span<const TokenId> end_tokens) const = 0;
+};
+
+// Any thread may call. It reads the vocabulary at its first use.
+class GrammarCompiler {
+ public:
+  // `vocab_size` is the model's.
+  GrammarCompiler(Tokenizer tokenizer, int vocab_size);
+
+  // Throws GrammarError.
+  Translation translate(const GrammarSpec& spec) const;
+  // Cannot be interrupted.
+  std::shared_ptr<const CompiledGrammar> compile(const Translation& translation,
+                                                 int threads = 1) const;
+
+ private:
+  class Tables;
+  std::shared_ptr<Tables> tables_;
+};
+
+}  // namespace weft
