@@ -6,7 +6,9 @@ weft_library(frontend
     choice.cc
     frontend.cc
     generation.cc
+    grammar_cache.cc
     json.cc
+    mask_maker.cc
     metrics.cc
     prefix_memory.cc
     prompt.cc

@@ -6,6 +6,7 @@
 
 #include "weft/server/common/secret.h"
 #include "weft/server/frontend/generation.h"
+#include "weft/server/frontend/grammar_cache.h"
 #include "weft/server/frontend/prompt.h"
 #include "weft/server/frontend/validate.h"
 
@@ -47,6 +48,7 @@ Footprint footprint_of(const Request& request, const ServedModel& model) {
       kOverheadBytes + request.stop.size() * sizeof(std::size_t) + longest_stop;
 
   Footprint footprint{.input = per_prompt + automata, .prepared = automata};
+  if (request.grammar) footprint.input += key_of(*request.grammar).size();
   for (const Prompt& prompt : request.prompts) {
     const std::size_t bytes = input_bytes_of(prompt);
     const auto* ids = std::get_if<std::vector<std::int64_t>>(&prompt);
@@ -73,6 +75,11 @@ std::optional<Clock::time_point> deadline_of(const Request& request,
   return std::min(limit, request.deadline.value_or(limit));
 }
 
+std::unique_ptr<GrammarCache> grammar_cache_for(const ServedModel& model) {
+  if (!model.tokenizer) return nullptr;
+  return std::make_unique<GrammarCache>(GrammarCompiler(*model.tokenizer, model.vocab_size));
+}
+
 }  // namespace
 
 Frontend::Frontend(ServedModel model, Router& router, FrontendOptions options)
@@ -81,6 +88,7 @@ Frontend::Frontend(ServedModel model, Router& router, FrontendOptions options)
       options_(std::move(options)),
       ledger_(std::make_shared<Ledger>(model_.name, options_.max_num_queued_reqs,
                                        options_.max_queue_bytes)),
+      grammars_(grammar_cache_for(model_)),
       short_texts_("weft-text", kTextThreads),
       long_texts_("weft-long-text", kTextThreads, TaskQueue::Priority::kLow) {}
 
@@ -88,6 +96,7 @@ Frontend::Frontend(ServedModel model, Router& router, FrontendOptions options)
 Frontend::~Frontend() {
   short_texts_.close();
   long_texts_.close();
+  if (grammars_) grammars_->close();
   ledger_->alarms.close();
 }
 
@@ -139,7 +148,7 @@ void Frontend::generate(Request request, std::shared_ptr<AnswerBuffer> answer) {
     threads_for(footprint.input).post([this, generation, request = std::move(request)]() mutable {
       try {
         const JobId first_job = next_job_.fetch_add(request.prompts.size());
-        router_.submit(generation->prepare(std::move(request), first_job, model_));
+        submit(generation, generation->prepare(std::move(request), first_job, model_));
       } catch (const std::exception& error) {
         generation->fail(RequestError::from(error));
       }
@@ -147,6 +156,31 @@ void Frontend::generate(Request request, std::shared_ptr<AnswerBuffer> answer) {
   } catch (const std::exception& error) {
     generation->fail(RequestError::from(error));
   }
+}
+
+void Frontend::submit(const std::shared_ptr<Generation>& generation, Order order) {
+  if (order.wanted_grammars.empty()) {
+    generation->accept();
+    return router_.submit(std::move(order));
+  }
+  GrammarSpec spec = std::move(order.wanted_grammars.back().spec);
+  tokenizer_for(spec.format_field, model_);
+  const auto waiting = std::make_shared<Order>(std::move(order));
+  const auto go_on = [this, generation, waiting](const GrammarCache::Outcome& outcome) {
+    if (const auto* error = std::get_if<RequestError>(&outcome)) return generation->fail(*error);
+    try {
+      for (const std::size_t entry : waiting->wanted_grammars.back().entries) {
+        std::get<0>(outcome)->constrain(waiting->entries[entry].job, model_.defaults.eos_token_ids);
+      }
+      waiting->wanted_grammars.pop_back();
+      submit(generation, std::move(*waiting));
+    } catch (const GrammarError& error) {
+      generation->fail({RequestError::Kind::kInvalid, error.what(), error.field()});
+    } catch (const std::exception& error) {
+      generation->fail(RequestError::from(error));
+    }
+  };
+  grammars_->get(std::move(spec), waiting->cancelled, go_on);
 }
 
 void Frontend::record_refusal(const RequestLabel& label, RequestError::Kind kind) {

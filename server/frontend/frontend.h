@@ -14,6 +14,8 @@
 
 namespace weft {
 
+class Generation;
+class GrammarCache;
 struct Ledger;
 
 struct FrontendOptions {
@@ -69,6 +71,8 @@ class Frontend {
   std::string metrics_text() const;
 
  private:
+  // Compiles its grammars first, if it wants any.
+  void submit(const std::shared_ptr<Generation>& generation, Order order);
   TaskQueue& threads_for(std::size_t input_bytes);
 
   ServedModel model_;
@@ -76,6 +80,7 @@ class Frontend {
   FrontendOptions options_;
   std::shared_ptr<Ledger> ledger_;
   std::atomic<JobId> next_job_ = 1;
+  std::unique_ptr<GrammarCache> grammars_;  // Null without a tokenizer.
   TaskQueue short_texts_;
   TaskQueue long_texts_;
 };

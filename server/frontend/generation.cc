@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "weft/server/common/log.h"
@@ -34,6 +35,16 @@ Outcome outcome_of(RequestError::Kind kind) {
       break;
   }
   return Outcome::kInternal;
+}
+
+void want_for_next_entry(GrammarSpec spec, Order& order) {
+  constexpr std::size_t kMaxGrammars = 16;
+  auto& all = order.wanted_grammars;
+  auto wanted = std::ranges::find(all, spec, &Order::WantedGrammar::spec);
+  if (wanted == all.end()) wanted = all.insert(all.end(), {std::move(spec)});
+  require_of("prompt", all.size() <= kMaxGrammars,
+             "the prompts need more than {} different grammars", kMaxGrammars);
+  wanted->entries.push_back(order.entries.size());
 }
 
 }  // namespace
@@ -75,10 +86,7 @@ Order Generation::prepare(Request request, JobId first_job, const ServedModel& m
     if (ended_) return {};
     EncodedPrompt prompt = encode_prompt(input, settings.max_tokens > 0, model);
     AnswerPlan plan = plan_answer(input, prompt, request.grammar, model.chat_format);
-    if (plan.grammar) {
-      const std::string field = plan.grammar->format ? plan.grammar->format_field : "tool_choice";
-      throw InvalidField(field, field + " needs a grammar, which is not supported");
-    }
+    if (plan.grammar) want_for_next_entry(*std::move(plan.grammar), order);
     const std::uint64_t seed = request.seed ? *request.seed : random_bits();
     prompts_.push_back({.tokens = static_cast<int>(prompt.tokens.size())});
     prompt_tokens_ += prompts_.back().tokens;
@@ -94,9 +102,12 @@ Order Generation::prepare(Request request, JobId first_job, const ServedModel& m
     job.prompt = std::move(prompt.tokens);
     job.sampling.seed = seed;
   }
+  return order;
+}
+
+void Generation::accept() {
   stop_preparing();
   answer_->accept();
-  return order;
 }
 
 void Generation::fail(RequestError error) {

@@ -46,6 +46,8 @@ class Generation final : public JobListener, public std::enable_shared_from_this
              std::optional<Clock::time_point> deadline);
   // Checks and tokenizes. The jobs' ids count up from `first_job`. Gives none if it ends meanwhile.
   Order prepare(Request request, JobId first_job, const ServedModel& model);
+  // Once nothing can refuse it any more.
+  void accept();
   void fail(RequestError error);
 
   bool on_output(JobOutput output) override;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/engine/grammar/grammar_spec.h"
 #include "weft/engine/scheduler/job.h"
 
 namespace weft {
@@ -30,9 +31,16 @@ struct Order {
     std::vector<int> losses{};
   };
 
+  struct WantedGrammar {
+    GrammarSpec spec{};
+    std::vector<std::size_t> entries{};
+  };
+
   std::vector<Entry> entries{};
   std::shared_ptr<JobListener> listener{};
   std::stop_token cancelled{};
+  std::vector<WantedGrammar>
+      wanted_grammars{};  // Until they are compiled, and their jobs have them.
 
   int open_choices() const {
     int choices = 0;

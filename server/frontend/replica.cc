@@ -89,14 +89,33 @@ void Replica::update(std::function<void()> change) {
       change();
       if (has_failed_) return;
       isolate_suspects();
-      while (const std::optional<Forward> step = scheduler_.schedule()) {
-        ranks_.send(*step, Sample{.id = step->id});
-      }
+      send_steps();
       publish_load();
     } catch (const std::exception& error) {
       if (!std::exchange(has_failed_, true)) ranks_.fail(error.what());
     }
   });
+}
+
+// Masks come after their step's first half, which the ranks run meanwhile.
+void Replica::send_steps() {
+  while (true) {
+    if (const auto requests = scheduler_.take_mask_requests()) send_masks(*requests);
+    const std::optional<Forward> step = scheduler_.schedule();
+    if (!step) return;
+    const Sample unmasked{.id = step->id};
+    ranks_.send(&*step, scheduler_.awaits_masks() ? nullptr : &unmasked);
+  }
+}
+
+void Replica::send_masks(const MaskRequests& requests) {
+  const auto [sample, failures] = masks_.make(requests);
+  for (const auto& [id, cause] : failures) {
+    output_thread_.post([to = open_jobs_.at(id).listener, why = cause] { to->on_fault(why); });
+    scheduler_.cancel(id);
+    open_jobs_.erase(id);
+  }
+  ranks_.send(nullptr, &sample);
 }
 
 void Replica::take(Order order) {

@@ -19,6 +19,7 @@
 #include "weft/engine/scheduler/scheduler.h"
 #include "weft/server/common/task_queue.h"
 #include "weft/server/frontend/limits.h"
+#include "weft/server/frontend/mask_maker.h"
 #include "weft/server/frontend/order.h"
 
 namespace weft {
@@ -36,8 +37,8 @@ class Ranks {
  public:
   virtual ~Ranks() = default;
   virtual std::vector<RankInfo> describe() const = 0;
-  // To every rank.
-  virtual void send(const Forward& forward, const Sample& sample) = 0;
+  // To every rank. Either half may be null.
+  virtual void send(const Forward* forward, const Sample* sample) = 0;
   // Ends the ranks, since their results cannot be trusted.
   virtual void fail(const std::string& cause) = 0;
 };
@@ -91,6 +92,8 @@ class Replica {
 
   // Runs `change` on the step thread, and then sends every step that has become possible.
   void update(std::function<void()> change);
+  void send_steps();
+  void send_masks(const MaskRequests& requests);
   void take(Order order);
   void isolate_suspects();
   void set_aside(JobId id);
@@ -108,6 +111,7 @@ class Replica {
 
   // The step thread's own.
   Scheduler scheduler_;
+  MaskMaker masks_;
   std::unordered_map<JobId, OpenJob> open_jobs_;
   std::map<JobId, Job> set_aside_;  // Open jobs that the scheduler lacks, because of a suspect.
   std::optional<JobId> isolated_;   // The suspect that runs.

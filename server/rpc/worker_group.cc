@@ -309,10 +309,10 @@ std::vector<RankInfo> WorkerGroup::describe() const {
   return ranks;
 }
 
-void WorkerGroup::send(const Forward& forward, const Sample& sample) {
+void WorkerGroup::send(const Forward* forward, const Sample* sample) {
   wire::Command command;
-  *command.mutable_step()->mutable_forward() = to_wire(forward);
-  *command.mutable_step()->mutable_sample() = to_wire(sample);
+  if (forward != nullptr) *command.mutable_step()->mutable_forward() = to_wire(*forward);
+  if (sample != nullptr) *command.mutable_step()->mutable_sample() = to_wire(*sample);
   coordinator_->broadcast(command);
 }
 

@@ -82,7 +82,7 @@ class WorkerGroup final : public Ranks {
   void disconnect();
 
   std::vector<RankInfo> describe() const override;
-  void send(const Forward& forward, const Sample& sample) override;
+  void send(const Forward* forward, const Sample* sample) override;
   void fail(const std::string& cause) override { end(GroupEnded::by_failure(cause)); }
 
  private:

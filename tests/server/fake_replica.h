@@ -7,6 +7,7 @@
 #include <chrono>
 #include <future>
 #include <thread>
+#include <utility>
 
 #include "weft/server/frontend/frontend.h"
 #include "weft/tests/engine/scheduler/fake_model.h"
@@ -61,9 +62,15 @@ class FakeRanks : public Ranks {
 
   std::vector<RankInfo> describe() const final { return {{"cpu"}, {"cpu"}}; }
 
-  void send(const Forward& forward, const Sample& /*sample*/) final {
-    StepResult result = model_.run(forward);
-    if (on_step) on_step(forward);
+  void send(const Forward* forward, const Sample* sample) final {
+    EXPECT_NE(forward == nullptr, !unsampled_) << "the halves of steps must take turns";
+    if (forward != nullptr) unsampled_ = *forward;
+    if (sample == nullptr) return;
+    const Forward step = std::exchange(unsampled_, std::nullopt).value();
+    EXPECT_EQ(sample->id, step.id);
+    halved_steps += forward == nullptr;
+    StepResult result = model_.run(step, sample->masks);
+    if (on_step) on_step(step);
     replica.receive(0, result);
     if (second_rank == Rank::kWrong) ++result.tokens.at(0).chosen.token;
     if (second_rank != Rank::kSilent) replica.receive(1, result);
@@ -80,11 +87,13 @@ class FakeRanks : public Ranks {
   enum class Rank : std::uint8_t { kSound, kWrong, kSilent };
   std::atomic<Rank> second_rank = Rank::kSound;
   std::atomic<int> steps = 0;
+  std::atomic<int> halved_steps = 0;
   std::promise<std::string> failure;
   std::function<void(const Forward&)> on_step;
 
  private:
   FakeModel model_;
+  std::optional<Forward> unsampled_;
 
  public:
   Replica replica;

@@ -52,6 +52,55 @@ Job job_of(JobId id, int prompt_tokens, int max_tokens) {
           .max_tokens = max_tokens};
 }
 
+// What it allows depends on every token so far: a single token, or about half of them.
+class FakeGrammar final : public Grammar {
+ public:
+  explicit FakeGrammar(std::size_t fails_at = SIZE_MAX) : fails_at_(fails_at) {}
+
+  static std::uint64_t allowed(std::span<const TokenId> output) {
+    std::uint64_t hash = 1;
+    for (const TokenId token : output) hash = fake_hash(hash, token);
+    const std::uint64_t one = std::uint64_t{1} << (hash >> 40) % kFakeVocab;
+    return output.size() % 3 == 0 ? one : one | hash >> (64 - kFakeVocab);
+  }
+
+  std::unique_ptr<Matcher> start() const override { return std::make_unique<Follower>(fails_at_); }
+
+ private:
+  struct Follower final : Matcher {
+    explicit Follower(std::size_t limit) : fails_at(limit) {}
+
+    std::span<const std::uint32_t> allowed_after(std::span<const TokenId> output) override {
+      if (output.size() == fails_at) throw std::runtime_error("a dead end");
+      seen.insert(seen.end(), output.begin() + std::ssize(seen), output.end());
+      const std::uint64_t all = allowed(seen);
+      bits = {static_cast<std::uint32_t>(all), static_cast<std::uint32_t>(all >> 32)};
+      return bits;
+    }
+
+    std::size_t fails_at;
+    std::vector<TokenId> seen;
+    std::vector<std::uint32_t> bits;
+  };
+
+  std::size_t fails_at_;
+};
+
+std::vector<TokenId> answer_to(const Job& job, std::uint64_t seed) {
+  if (!job.grammar) return fake_answer(job.prompt, seed, job.max_tokens);
+  std::vector<TokenId> context = job.prompt;
+  std::vector<TokenId> output;
+  while (std::ssize(output) < job.max_tokens) {
+    const std::uint64_t allowed = FakeGrammar::allowed(output);
+    std::vector<TokenId> banned;
+    for (TokenId token = 0; token < kFakeVocab; ++token) {
+      if ((allowed >> token & 1) == 0) banned.push_back(token);
+    }
+    context.push_back(output.emplace_back(fake_next_token(context, seed, banned)));
+  }
+  return output;
+}
+
 class RouterTest : public testing::Test {
  protected:
   ~RouterTest() override {
@@ -88,7 +137,7 @@ class RouterTest : public testing::Test {
   static void expect_answer(Collector& collector, const Job& job) {
     for (int choice = 0; choice < job.choices; ++choice) {
       const std::uint64_t seed = job.sampling.seed + choice * 0x9E3779B97F4A7C15;
-      EXPECT_EQ(collector.tokens(job.id, choice), fake_answer(job.prompt, seed, job.max_tokens));
+      EXPECT_EQ(collector.tokens(job.id, choice), answer_to(job, seed));
     }
     EXPECT_EQ(collector.error(), "");
   }
@@ -154,6 +203,7 @@ TEST_F(RouterTest, NoTokenIsLostOrRepeatedOverLossesAtRandomSteps) {
     for (Job& job : jobs) {
       job = job_of(id++, between(1, 20), between(1, 300));
       job.choices = between(1, 3);
+      if (id % 2 == 0) job.grammar = std::make_shared<FakeGrammar>();
     }
     requests.emplace_back(jobs, submit(jobs));
   }
@@ -172,6 +222,45 @@ TEST_F(RouterTest, NoTokenIsLostOrRepeatedOverLossesAtRandomSteps) {
   for (const auto& [jobs, collector] : requests) {
     for (const Job& job : jobs) expect_answer(*collector, job);
   }
+}
+
+TEST_F(RouterTest, GrammarsHoldOverPreemptionAndOnlyTheirStepsTravelInHalves) {
+  SchedulerOptions tight = kFakeLimits;
+  tight.max_model_len = 256;
+  tight.kv_blocks = 8;
+  FakeRanks& ranks = start(0, nullptr, tight);
+  const auto plain = submit({job_of(1, 40, 20)});
+  ASSERT_TRUE(eventually([&] { return plain->finished == 1; }));
+  EXPECT_EQ(ranks.halved_steps, 0);
+
+  std::vector<Job> jobs;
+  for (JobId id = 2; id < 8; ++id) {
+    Job& job = jobs.emplace_back(job_of(id, 20, 150));
+    job.choices = 2;
+    job.stop_tokens = {kFakeVocab};  // So that it is not known to be long.
+    job.min_tokens = 3;
+    if (id != 4) job.grammar = std::make_shared<FakeGrammar>();
+  }
+  const auto answers = submit(jobs);
+  ASSERT_TRUE(eventually([&] { return answers->finished == 12; }));
+  for (const Job& job : jobs) expect_answer(*answers, job);
+  EXPECT_GT(ranks.replica.status().load.preemptions, 0);
+  EXPECT_GT(ranks.halved_steps, 0);
+}
+
+TEST_F(RouterTest, AGrammarThatFailsEndsItsOwnRequestAlone) {
+  Job failing = job_of(1, 5, 50);
+  Job sound = job_of(2, 5, 50);
+  failing.choices = 2;
+  failing.grammar = std::make_shared<FakeGrammar>(7);
+  sound.grammar = std::make_shared<FakeGrammar>();
+  const auto failed = submit({failing});
+  const auto served = submit({sound});
+  const FakeRanks& ranks = start(0);
+  ASSERT_TRUE(eventually([&] { return served->finished == 1 && ranks.is_idle(); }));
+  expect_answer(*served, sound);
+  EXPECT_EQ(failed->error(), "fault: a dead end");
+  EXPECT_EQ(failed->tokens(1).size(), 7);
 }
 
 TEST_F(RouterTest, OnlyTheRequestThatEndsItsRanksWhileAloneFails) {
