@@ -20,6 +20,7 @@ PARTS = {
     "single": "prefill and decode of one sequence, for each of --weights",
     "load": "output under each of --loads",
     "steps": "the time of a decode step for each of --sequences",
+    "schema": "output without and with --schema on every request",
     "startup": "time to ready and host memory, with an int8 checkpoint in the page cache",
     "attention": "how fast decode attention reads a cache of --context tokens",
     "layer": "a layer's GEMMs for each form of weights and each of --rows",
@@ -81,11 +82,13 @@ def parse_options() -> argparse.Namespace:
         nargs="+",
         choices=WEIGHTS,
         default=["fp8", "int8"],
-        help="steps takes the last [fp8 int8]",
+        help="steps and schema take the last [fp8 int8]",
     )
     add("--max-num-seqs", count, None, "of load and steps [the server's default]")
     add("--sequences", counts(), SEQUENCES, "of steps")
     add("--step-lengths", counts(2), "64,48", "IN,OUT of steps")
+    add("--schema", Path, ROOT / "bench/schema.json", "of schema")
+    add("--schema-load", counts(3), "32,256,256", "IN,OUT,SEQUENCES of schema")
     add("--starts", count, 2, "of startup; the last counts")
     add("--context", count, 32_000, "of attention")
     add("--rows", counts(), "1,8,16,32,64,128,512,4096", "of layer")
@@ -98,7 +101,7 @@ def parse_options() -> argparse.Namespace:
     add("--real-model", str, "HuggingFaceTB/SmolLM2-135M-Instruct", "of cpu: a name or a folder")
     add("--threads", counts(), "1,2", "of cpu")
     add("--cpu-lengths", counts(2), "512,128", "IN,OUT of cpu")
-    add("--rounds", count, 3, "of cpu")
+    add("--rounds", count, 3, "of cpu and schema")
     add("--llama-cpp", Path, None, "the folder of llama-bench and llama-quantize [PATH]")
     add("--python", str, sys.executable, "one that has transformers")
     parser.add_argument("--no-compile", dest="compile", action="store_false", help="transformers")

@@ -24,6 +24,7 @@ from .programs import (
     output_of,
     private_bytes,
 )
+from .tokenizer import made_up_tokenizer
 
 SHORT_PROMPT = 16
 GGUF_KINDS = {"bfloat16": None, "int8": "Q8_0", "int4": "Q4_0"}
@@ -133,6 +134,38 @@ class Parts:
         settings = self._load_settings() | lengths | {"weights": o.load_weights[-1]}
         return {"device": server.device_name(), "settings": settings, "figures": figures}
 
+    def schema(self) -> Json:
+        """One server takes turns without and with a schema whose end no answer reaches."""
+        o, config = self._options, weights.read_config(self._options.model)
+        form, size = o.load_weights[-1], config["vocab_size"]
+        input_len, output_len, sequences = o.schema_load
+        load = {"input_len": input_len, "output_len": output_len, "max_concurrency": sequences}
+        load |= {"backend": "grpc", "temperature": 1, "num_prompts": 2 * sequences}
+        sides = {"without": None, "with": o.schema.read_text()}
+        runs: dict[str, list[Json]] = {side: [] for side in sides}
+        with self._scratch() as folder:
+            (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": size - 1}))
+            (folder / "tokenizer.json").write_text(json.dumps(made_up_tokenizer(size)))
+            with self._serve_random(form, folder, max_num_seqs=sequences) as server:
+                warm_up = load | {"output_len": 2, "json_schema": sides["with"]}
+                server.ask("bench", "serve", **warm_up)
+                for _ in range(o.rounds):
+                    for side, schema in sides.items():
+                        runs[side].append(server.ask("bench", "serve", json_schema=schema, **load))
+                device = server.device_name()
+        if any(run["completed_with_other_length"] for side in runs.values() for run in side):
+            raise FailedError("some answers do not have the length that was asked for")
+        figures = {
+            side: {
+                key: statistics.median(run[key] for run in found)
+                for key in ("output_throughput", "median_itl_ms")
+            }
+            for side, found in runs.items()
+        }
+        settings = {"model": o.model.name, "weights": form, "schema": o.schema.name}
+        settings |= {"input_len": input_len, "output_len": output_len, "sequences": sequences}
+        return {"device": device, "settings": settings, "figures": figures}
+
     def attention(self) -> Json:
         context = self._options.context
         found = self._kernels(kernels="decode_attention", contexts=context, rows="1,4,12")
@@ -234,13 +267,13 @@ class Parts:
         slots = o.max_num_seqs or "default"
         return {"model": o.model.name, "max_num_seqs": slots}
 
-    def _serve_random(self, form: str, **options: object) -> Server:
+    def _serve_random(self, form: str, model: Path | None = None, **options: object) -> Server:
         o = self._options
         quantization = None if form == "bfloat16" else form
         settings = flags(
             device=o.device, load_format="dummy", dtype="bfloat16", quantization=quantization
         )
-        return Server(o.weft, o.model, *settings, *flags(**options))
+        return Server(o.weft, model or o.model, *settings, *flags(**options))
 
     def _server_for_load(self, form: str) -> Server:
         if not self._shared or self._shared[0] != form:

@@ -94,6 +94,18 @@ def steps_table(steps: Json) -> Iterator[str]:
         yield f"Among these, one more sequence adds at most {share:.0%} to a step, after {count}."
 
 
+def schema_table(sides: Json) -> Iterator[str]:
+    yield table(
+        ["Schema", "Output tokens per second", "Between tokens, in ms"],
+        (
+            [side, f"{run['output_throughput']:,.0f}", f"{run['median_itl_ms']:.2f}"]
+            for side, run in sides.items()
+        ),
+    )
+    cost = 1 - sides["with"]["output_throughput"] / sides["without"]["output_throughput"]
+    yield f"A schema on every request costs {cost:.1%} of the throughput."
+
+
 def startup_table(start: Json) -> Iterator[str]:
     yield table(
         ["Ready after", "Host memory of the rank", "Of the front-end"],
@@ -148,6 +160,7 @@ def as_markdown(results: Json) -> Iterator[str]:
     yield from headline_table(results)
     for part, write in {
         "steps": steps_table,
+        "schema": schema_table,
         "startup": startup_table,
         "attention": attention_table,
         "layer": layer_table,

@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import NormalDist
 
 from .programs import FailedError, Json
+from .tokenizer import made_up_tokenizer
 
 DEVIATION = 0.02  # What transformers initializes weights with.
 INT8_DEVIATION = 40
@@ -138,22 +139,6 @@ def write_safetensors(path: Path, tensors: list[Tensor]) -> None:
         file.write(struct.pack("<Q", len(header)) + header)
         for tensor in tensors:
             file.writelines(tensor.data)
-
-
-def made_up_tokenizer(size: int) -> Json:
-    """With a merge for each token past the bytes, since reading those is part of a start."""
-    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    tokens = [chr(code) for code in [*visible, *range(256, 512 - len(visible))]]
-    merges = []
-    for index in range(size - 256):
-        merges.append([tokens[index // 16], tokens[index % 16]])
-        tokens.append("".join(merges[-1]))
-    vocab = {token: index for index, token in enumerate(tokens[:size])}
-    return {
-        "model": {"type": "BPE", "vocab": vocab, "merges": merges},
-        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
-        "decoder": {"type": "ByteLevel"},
-    }
 
 
 def write_int8_checkpoint(config: Json, folder: Path) -> int:

@@ -80,6 +80,9 @@ class GrpcTarget : public Target {
     request.mutable_sampling()->set_temperature(static_cast<float>(options_.temperature));
     request.mutable_stopping()->set_max_tokens(planned.output_len);
     request.mutable_stopping()->set_ignore_eos(options_.ignore_eos);
+    if (!options_.json_schema.empty()) {
+      request.mutable_response_format()->set_json_schema(options_.json_schema);
+    }
 
     auto owned = std::make_unique<Call>(outcome);
     Call& call = *owned;

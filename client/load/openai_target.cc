@@ -180,17 +180,18 @@ std::vector<std::string> headers_of(const OpenAiOptions& options, std::string ke
   return headers;
 }
 
-Json extra_body_of(const OpenAiOptions& options) {
-  if (options.extra_body.empty()) return Json::object();
+Json object_of(const std::string& text, const char* flag) {
+  if (text.empty()) return Json::object();
   // Merging and printing recurse.
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+  const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
     if (depth <= kMaxExtraDepth) return true;
     throw std::invalid_argument(
-        fmt::format("--extra-body is nested more than {} deep", kMaxExtraDepth));
+        fmt::format("{} is nested more than {} deep", flag, kMaxExtraDepth));
   };
-  Json extra = Json::parse(options.extra_body, limit_depth, /*allow_exceptions=*/false);
-  if (!extra.is_object()) throw std::invalid_argument("--extra-body must be a JSON object");
-  return extra;
+  Json object = Json::parse(text, limit_depth, /*allow_exceptions=*/false);
+  if (!object.is_object())
+    throw std::invalid_argument(fmt::format("{} must be a JSON object", flag));
+  return object;
 }
 
 const char* path_of(Route route) {
@@ -204,7 +205,8 @@ class OpenAiTarget : public Target {
         url_(url_of(options, options.endpoint.empty() ? path_of(route) : options.endpoint,
                     request.tls.has_value())),
         request_(std::move(request)),
-        extra_body_(extra_body_of(options)),
+        schema_(object_of(request_.json_schema, "--json-schema")),
+        extra_body_(object_of(options.extra_body, "--extra-body")),
         pool_({.headers = headers_of(options, request_.api_key),
                .timeout_s = request_.timeout_s,
                .connections = connections,
@@ -300,6 +302,10 @@ class OpenAiTarget : public Target {
     } else {
       body["prompt"] = prompt_for(planned);
     }
+    if (!request_.json_schema.empty()) {
+      body["response_format"] = {{"type", "json_schema"},
+                                 {"json_schema", {{"name", "answer"}, {"schema", schema_}}}};
+    }
     body.merge_patch(extra_body_);
     return body.dump(-1, ' ', false, Json::error_handler_t::replace);
   }
@@ -307,6 +313,7 @@ class OpenAiTarget : public Target {
   Route route_;
   std::string url_;
   RequestOptions request_;
+  Json schema_;
   Json extra_body_;
   HttpPool pool_;
   double tokens_per_word_ = 1;
@@ -318,7 +325,7 @@ class OpenAiTarget : public Target {
 void check_options(const OpenAiOptions& options) {
   host_of_url(url_of(options, options.endpoint, /*tls=*/false));
   headers_of(options, "");
-  extra_body_of(options);
+  object_of(options.extra_body, "--extra-body");
 }
 
 std::unique_ptr<Target> open_openai_target(const OpenAiOptions& options, Route route,

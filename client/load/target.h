@@ -20,7 +20,8 @@ struct RequestOptions {
   std::optional<ClientTls> tls{};
   double temperature = 0;
   bool ignore_eos = true;
-  double timeout_s = 3600;  // 0 is none.
+  std::string json_schema{};  // For every answer, unless empty.
+  double timeout_s = 3600;    // 0 is none.
 };
 
 struct TokenCounts {

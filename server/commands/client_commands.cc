@@ -115,6 +115,7 @@ void add_flags(const Flags& add, ServeBenchOptions& options) {
   add.number("--temperature", options.request.temperature, 0, kMaxTemperature, "0 is greedy");
   add.flag("--ignore-eos,!--no-ignore-eos", options.request.ignore_eos,
            "Ask for answers of the full length [default: on]");
+  add.value("--json-schema", options.request.json_schema, "JSON that each answer is to follow");
   add.number("--request-timeout", options.request.timeout_s, 0, kMaxSeconds,
              "Seconds after which a request has failed; 0 is never");
   add.value("--metric-percentiles", options.percentiles, "To report besides the median")

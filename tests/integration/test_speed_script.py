@@ -29,6 +29,8 @@ SIZES = {
     "loads": "8,16,6",
     "sequences": "1,8,9",
     "step_lengths": "4,200",
+    "schema_load": "4,24,4",
+    "rounds": 1,
     "starts": 1,
     "deterministic_loads": "8,16,6",
     "context": 100,
@@ -67,11 +69,21 @@ def test_all_parts_run_or_are_named_as_skipped_and_later_runs_add_to_them(speed,
     assert first.returncode == 0, first.stderr
     for part in ["cpu", "llama.cpp", "transformers", "openai"]:
         assert f"Skipped {part}: " in first.stdout
+    assert "A schema on every request costs" in first.stdout
     assert not list(tmp_path.glob("weft-speed-*"))
 
     second = speed("single", weights="int4")
     results = json.loads((tmp_path / "results.json").read_text())
-    assert list(results) == ["single", "load", "steps", "startup", "attention", "layer", "deterministic"]
+    assert list(results) == [
+        "single",
+        "load",
+        "steps",
+        "schema",
+        "startup",
+        "attention",
+        "layer",
+        "deterministic",
+    ]
     single = results["single"]["figures"]
     prefill = (
         f"| Prefill of 40 | {single['int8']['prefill']:,.0f} | {single['int4']['prefill']:,.0f} |"
