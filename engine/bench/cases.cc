@@ -123,7 +123,7 @@ Workload attention_out(const Problem& p) {
 
 // The MLP up to what its last GEMM reads, in however many kernels the stage takes for that.
 Workload mlp_up(const Problem& p) {
-  const bool gated = !p.model.names.mlp_gate.empty();
+  const bool gated = p.model.gated_mlp;
   const int inputs = p.model.width;
   const int hidden = mlp_width(p.model);
   const int outputs = gated ? 2 * hidden : hidden;
@@ -210,6 +210,7 @@ Workload attention(const Problem& p, int sequences, int rows) {
     const int blocks = ceil_div(p.context, kKvBlockTokens);
     std::vector<Segment> segments(sequences);
     for (int i = 0; i < sequences; ++i) segments[i] = {i * rows, rows, p.context, i * blocks};
+    const std::vector<float>& slopes = p.model.alibi_slopes;
     const Matrix qkv = bench.random(p.dtype, sequences * rows, qkv_width(p.model)).values;
     return launch_of(
         bench, Attention{.queries = qkv.slice_cols({0, width}),
@@ -218,6 +219,8 @@ Workload attention(const Problem& p, int sequences, int rows) {
                          .batch = {bench.upload(segments), sequences, rows == 1 ? sequences : 0,
                                    bench.upload(shuffled_indices(sequences * blocks))},
                          .scale = p.model.layers.front().attention_scale,
+                         .soft_cap = p.model.score_cap,
+                         .alibi = {slopes.empty() ? nullptr : bench.upload(slopes)},
                          .out = bench.blank(p.dtype, qkv.rows, width).values});
   };
   return {
@@ -236,6 +239,14 @@ Workload decode_attention(const Problem& p) {
   return attention(p, p.rows, 1);
 }
 
+Rotary first_rotary(Workbench& bench, const ModelSpec& model) {
+  if (model.ropes.empty()) return {};
+  const RopeSpec& rope = model.ropes.front();
+  const std::vector<float> frequencies = rope.frequencies(model.default_length());
+  return {bench.upload(frequencies), static_cast<int>(frequencies.size()), rope.pairing,
+          rope.magnitude};
+}
+
 Workload rotary(const Problem& p) {
   const int width = qkv_width(p.model);
   const int queries = p.model.query_heads * p.model.head_size;
@@ -243,15 +254,13 @@ Workload rotary(const Problem& p) {
     std::vector<std::int32_t> positions(p.rows);
     std::iota(positions.begin(), positions.end(), 0);
     const std::int32_t* places = bench.upload(positions);
-    const std::vector<float>& frequencies = p.model.rotary_frequencies;
     return launch_of(
-        bench,
-        RotateAndCache{.qkv = bench.random(p.dtype, p.rows, width).values,
-                       .heads = heads_of(p.model),
-                       .rotary = {bench.upload(frequencies), static_cast<int>(frequencies.size())},
-                       .positions = places,
-                       .cache_slots = places,
-                       .cache = random_cache(bench, p, ceil_div(p.rows, kKvBlockTokens))});
+        bench, RotateAndCache{.qkv = bench.random(p.dtype, p.rows, width).values,
+                              .heads = heads_of(p.model),
+                              .rotary = first_rotary(bench, p.model),
+                              .positions = places,
+                              .cache_slots = places,
+                              .cache = random_cache(bench, p, ceil_div(p.rows, kKvBlockTokens))});
   };
   return {.bytes = bytes_of(p.dtype, p.rows, width + queries) +
                    static_cast<double>(p.rows) * (width - queries) * size_of(p.format().dtype),
@@ -264,7 +273,8 @@ Workload norm(const Problem& p) {
     const Matrix residual = bench.random(p.dtype, p.rows, width).values;
     const Norm norm{.kind = p.model.norm,
                     .weight = bench.random(p.dtype, 1, width).values,
-                    .epsilon = p.model.norm_epsilon};
+                    .epsilon = p.model.norm_epsilon,
+                    .weight_offset = p.model.norm_weight_offset};
     return launch_of(bench, AddNorm{.branch = bench.random(p.dtype, p.rows, width).values,
                                     .residual_in = residual,
                                     .residual = residual,
@@ -277,7 +287,7 @@ Workload norm(const Problem& p) {
 
 Workload activation(const Problem& p) {
   const int width = mlp_width(p.model);
-  const int halves = p.model.names.mlp_gate.empty() ? 1 : 2;
+  const int halves = p.model.gated_mlp ? 2 : 1;
   const auto prepare = [=](Workbench& bench) {
     const Matrix both = bench.random(p.dtype, p.rows, halves * width).values;
     return launch_of(bench,
@@ -309,20 +319,28 @@ Workload sampling(const Problem& p) {
   return {.bytes = bytes_of(DType::kF32, p.rows, width), .prepare = prepare};
 }
 
+bool has_mlp(const ModelSpec& model) {
+  return !std::ranges::all_of(model.layers, &LayerSpec::has_experts);
+}
+
+bool has_experts(const ModelSpec& model) {
+  return std::ranges::any_of(model.layers, &LayerSpec::has_experts);
+}
+
 using enum Kernel::Kind;
 
 constexpr Kernel kKernels[] = {
     {"qkv", kGemm, kWeightForms, qkv},
     {"attention_out", kGemm, kWeightForms, attention_out},
-    {"mlp_up", kGemm, kWeightForms, mlp_up},
-    {"mlp_down", kGemm, kWeightForms, mlp_down},
-    {"experts", kExperts, kExpertForms, experts},
+    {"mlp_up", kGemm, kWeightForms, mlp_up, has_mlp},
+    {"mlp_down", kGemm, kWeightForms, mlp_down, has_mlp},
+    {"experts", kExperts, kExpertForms, experts, has_experts},
     {"head", kGemm, {&kFloat, 1}, head},
     {"prefill_attention", kAttention, kCacheForms, prefill_attention},
     {"decode_attention", kAttention, kCacheForms, decode_attention},
     {"rotary", kRows, kCacheForms, rotary},
     {"norm", kRows, kRowForms, norm},
-    {"activation", kRows, kRowForms, activation},
+    {"activation", kRows, kRowForms, activation, has_mlp},
     {"sampling", kRows, kSamplingForms, sampling},
 };
 

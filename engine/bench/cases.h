@@ -40,6 +40,7 @@ struct Kernel {
   Kind kind;
   std::span<const Form> forms;
   Workload (*workload)(const Problem&);
+  bool (*is_in)(const ModelSpec&) = [](const ModelSpec&) { return true; };
 };
 
 std::span<const Kernel> all_kernels();

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "weft/engine/bench/cases.h"
+#include "weft/engine/model/families/families.h"
 
 namespace weft::bench {
 namespace {
@@ -22,10 +23,7 @@ ModelSpec llama_8b() {
                  .head_size = kHeadSize,
                  .layers = std::vector(32, LayerSpec{1 / std::sqrt(float{kHeadSize})}),
                  .norm_epsilon = 1e-5F};
-  for (int i = 0; i < kHeadSize; i += 2) {
-    spec.rotary_frequencies.push_back(std::pow(500000.F, static_cast<float>(-i) / kHeadSize));
-  }
-  spec.names.mlp_gate = "gate_proj";
+  spec.ropes = {families::plain_rope(kHeadSize, 500000)};
   return spec;
 }
 
@@ -57,9 +55,10 @@ class Run {
   KernelReport report(const std::function<void(double)>& progress) && {
     for (const Kernel& kernel : all_kernels()) {
       if (!is_chosen(options_.kernels, kernel.name)) continue;
-      if (kernel.kind == Kernel::Kind::kExperts && model_.experts.count == 0) {
+      if (!kernel.is_in(model_)) {
         if (options_.kernels.empty()) continue;
-        throw std::invalid_argument("the model has no experts to time\n  name one that has");
+        throw std::invalid_argument(
+            fmt::format("the model has no {} to time\n  name one that has", kernel.name));
       }
       for (const Form& form : kernel.forms) {
         if (is_chosen(options_.forms, form.name)) add_cases(kernel, form);

@@ -49,7 +49,8 @@ Model load_shard(const ExecutorOptions& options, const ModelSpec& spec, Device& 
                     {.rank = {group.rank(), group.size()},
                      .dtype = dtype,
                      .quantize = kCodings[static_cast<int>(options.quantization)],
-                     .fp8_cache = options.kv_cache_dtype == KvCacheDType::kFp8});
+                     .fp8_cache = options.kv_cache_dtype == KvCacheDType::kFp8,
+                     .max_length = options.max_model_len});
 }
 
 Model adapted(Model model, const Executor::Adapt& adapt) {

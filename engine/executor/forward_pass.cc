@@ -76,7 +76,9 @@ Matrix ForwardPass::apply_head(const Matrix& hidden, const std::int32_t* rows, i
   head_inputs_.reset();
   const Matrix picked = head_inputs_.matrix(hidden.dtype, count, hidden.cols);
   stream().launch(GatherRows{.x = hidden, .indices = rows, .out = picked});
-  model_.head.apply({picked}, group_.own_share(logits(count)), stream());
+  const Matrix own = group_.own_share(logits(count));
+  model_.head.apply({picked}, own, stream());
+  if (model_.logit_cap > 0) stream().launch(CapLogits{own, model_.logit_cap});
   group_.all_gather(logits(count), stream());
   return logits(count);
 }

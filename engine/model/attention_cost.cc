@@ -16,13 +16,14 @@ constexpr double kDecodeAttentionBytesPerSecond = 3e12;
 AttentionCost::AttentionCost(const ModelSpec& spec, DType layer_format) {
   const double query = 1.0 * spec.query_heads * spec.head_size;
   const double kv = 2.0 * spec.kv_heads * spec.head_size;
-  const double mlp = (spec.names.mlp_gate.empty() ? 2.0 : 3.0) * spec.mlp_width;
-  const double gemm_seconds = 2 * (2 * query + kv + mlp) * spec.width /
+  const double layers = std::max<double>(spec.layers.size(), 1);
+  const double gemm_seconds = 2 * spec.layer_weights(spec.experts.per_token) / layers /
                               (is_float(layer_format) ? kHalfGemmFlops : kQuantizedGemmFlops);
   prefill_key_ = static_cast<float>(4 * query / kPrefillAttentionFlops / gemm_seconds);
   decode_key_ = static_cast<float>(kv / kDecodeAttentionBytesPerSecond / gemm_seconds);
-  if (std::ranges::none_of(spec.layers, [](const LayerSpec& layer) { return layer.window == 0; })) {
-    for (const LayerSpec& layer : spec.layers) window_ = std::max(window_, layer.window);
+  for (const LayerSpec& layer : spec.layers) {
+    window_ = std::max(window_, layer.window);
+    if (layer.window > 0) windowed_share_ += static_cast<float>(1 / layers);
   }
 }
 
@@ -33,7 +34,8 @@ std::vector<float> AttentionCost::of_rows(std::span<const Segment> segments,
     const float per_key =
         segment.rows == 1 ? decode_key_ * static_cast<float>(size_of(cache_dtype)) : prefill_key_;
     for (int position = segment.context - segment.rows; position < segment.context; ++position) {
-      costs.push_back(1 + per_key * static_cast<float>(visible_keys(position, window_).size()));
+      const auto hidden = static_cast<float>(visible_keys(position, window_).begin);
+      costs.push_back(1 + per_key * (static_cast<float>(position + 1) - windowed_share_ * hidden));
     }
   }
   return costs;

@@ -15,13 +15,14 @@ class AttentionCost {
   AttentionCost() = default;
   AttentionCost(const ModelSpec& spec, DType layer_format);
 
-  // For each row of the segments: 1 for a layer's GEMMs, plus its attention.
+  // For each row of the segments: 1 for the mean layer's GEMMs, plus its attention.
   std::vector<float> of_rows(std::span<const Segment> segments, DType cache_dtype) const;
 
  private:
   float prefill_key_ = 0;
   float decode_key_ = 0;  // For each byte of the cache's dtype.
   int window_ = 0;
+  float windowed_share_ = 0;  // Of the layers.
 };
 
 }  // namespace weft

@@ -23,6 +23,7 @@ struct Model {
   std::vector<Arena> memory;  // Holds the weights.
   Pipeline pipeline;          // Its last seam has one output: what the head reads.
   Linear head;                // This rank's padded share of the vocabulary.
+  float logit_cap = 0;        // If positive, see CapLogits.
   HeadMap heads;
   std::vector<KvScales> kv_scales;  // By layer.
   AttentionCost attention_cost;
@@ -36,6 +37,8 @@ struct LoadOptions {
   // and head stay floats.
   std::optional<Coding> quantize{};
   bool fp8_cache = false;  // No other cache has scales.
+  // Tokens of the longest sequence, which fix RoPE's frequencies. Empty is the model's default.
+  std::optional<int> max_length{};
 };
 
 Model load_model(const ModelSpec& spec, TensorSource& source, Device& device,

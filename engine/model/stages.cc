@@ -32,6 +32,8 @@ Tail AttentionStage::run(const Chunk& chunk, const Context& ctx) const {
                               .batch = batch.segments,
                               .scale = parts_.spec.attention_scale,
                               .window = parts_.spec.window,
+                              .soft_cap = parts_.score_cap,
+                              .alibi = parts_.alibi,
                               .out = mixed,
                               .sm_budget = ctx.gemm.sm_budget});
   if (parts_.out.input_format().dtype == mixed.dtype) return parts_.out.deferred({mixed});
@@ -43,6 +45,35 @@ std::size_t AttentionStage::scratch_bytes(int rows) const {
   return parts_.qkv.scratch_bytes(parts_.dtype, rows) +
          Arena::bytes_for(parts_.dtype, rows, parts_.out.inputs()) +
          Arena::bytes_for(parts_.out.input_format(), rows, parts_.out.inputs());
+}
+
+Tail ParallelStage::run(const Chunk& chunk, const Context& ctx) const {
+  const Tail first = first_->run({chunk.batch, chunk.inputs.first(1)}, ctx);
+  const Tail second = second_->run({chunk.batch, chunk.inputs.last(1)}, ctx);
+  const Matrix firsts = ctx.arena.matrix(dtype_, chunk.batch.rows, width_);
+  const Matrix seconds = ctx.arena.matrix(dtype_, chunk.batch.rows, width_);
+  return [=](Range rows, const Matrix& partial, const Context& ctx) {
+    first(rows, firsts.slice_rows(rows), ctx);
+    second(rows, seconds.slice_rows(rows), ctx);
+    ctx.stream.launch(AddNorm{.branch = seconds.slice_rows(rows),
+                              .residual_in = firsts.slice_rows(rows),
+                              .residual = firsts.slice_rows(rows),
+                              .outputs = {{{Norm{}, Rows{partial}}}},
+                              .output_count = 1});
+  };
+}
+
+std::size_t ParallelStage::scratch_bytes(int rows) const {
+  return first_->scratch_bytes(rows) + second_->scratch_bytes(rows) +
+         2 * Arena::bytes_for(dtype_, rows, width_);
+}
+
+bool ParallelStage::reads_earlier_rows() const {
+  return first_->reads_earlier_rows() || second_->reads_earlier_rows();
+}
+
+bool ParallelStage::has_long_body() const {
+  return first_->has_long_body() || second_->has_long_body();
 }
 
 }  // namespace weft

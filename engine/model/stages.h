@@ -31,6 +31,8 @@ class AttentionStage final : public Stage {
     Norm query_norm;
     Norm key_norm;
     Rotary rotary;
+    float score_cap = 0;
+    Alibi alibi;
     Linear out;
   };
 
@@ -42,6 +44,25 @@ class AttentionStage final : public Stage {
 
  private:
   Parts parts_;
+};
+
+// Two stages that share one reduction. They read the first and the last of the chunk's inputs.
+class ParallelStage final : public Stage {
+ public:
+  // `dtype` and `width` are those of the partial sums.
+  ParallelStage(std::unique_ptr<Stage> first, std::unique_ptr<Stage> second, DType dtype, int width)
+      : first_(std::move(first)), second_(std::move(second)), dtype_(dtype), width_(width) {}
+
+  Tail run(const Chunk& chunk, const Context& ctx) const override;
+  std::size_t scratch_bytes(int rows) const override;
+  bool reads_earlier_rows() const override;
+  bool has_long_body() const override;
+
+ private:
+  std::unique_ptr<Stage> first_;
+  std::unique_ptr<Stage> second_;
+  DType dtype_;
+  int width_;
 };
 
 }  // namespace weft

@@ -8,8 +8,9 @@
 
 namespace weft {
 
-// The family's prefix, unless the checkpoint leaves it out.
+// Of those that the family allows.
 std::string stored_prefix(const ModuleNames& names, const TensorSource& source);
+std::string stored_head(const ModuleNames& names, const TensorSource& source);
 
 // Whether the projections of one input, of which `first` is the first, lie in the one module
 // `fused`. Both names follow `scope`, and either may be empty.

@@ -10,6 +10,7 @@ struct ModelSummary {
   std::string family;  // The config's model_type.
   int vocab_size = 0;
   int max_positions = 0;
+  int default_length = 0;
   std::string quantization{};  // The checkpoint's method. Empty if it is not quantized.
   double parameters = 0;       // Roughly: its matrices.
 };

@@ -56,11 +56,24 @@ Matrix Uploader::vector(std::span<const Slice> slices) {
 }
 
 const float* Uploader::floats(std::span<const float> values) {
+  return static_cast<const float*>(row(values, DType::kF32).data);
+}
+
+Matrix Uploader::row(std::span<const float> values, DType dtype) {
   const auto count = static_cast<int>(values.size());
-  void* memory =
-      allocate(Arena::bytes_for(DType::kF32, 1, count)).matrix(DType::kF32, 1, count).data;
-  send(memory, std::as_bytes(values));
-  return static_cast<const float*>(memory);
+  const Matrix to = allocate(Arena::bytes_for(dtype, 1, count)).matrix(dtype, 1, count);
+  std::vector<std::byte> bytes(to.bytes());
+  if (count > 0) from_floats(values, dtype, bytes.data());
+  send(to.data, bytes);
+  return to;
+}
+
+std::vector<float> Uploader::read_vector(const Slice& slice) {
+  const TensorView tensor = source_.open(slice.tensor);
+  std::vector<float> values(slice.rows.padded);
+  tensor.read(slice.rows.range, {0, 1},
+              Matrix::dense(values.data(), DType::kF32, slice.rows.range.size(), 1));
+  return values;
 }
 
 bool Uploader::equal(const Slice& a, const Slice& b) {

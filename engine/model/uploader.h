@@ -39,6 +39,9 @@ class Uploader {
   // Slices of vectors, one after the other.
   Matrix vector(std::span<const Slice> slices);
   const float* floats(std::span<const float> values);
+  // Floats that the host has worked on, and where it gets them: a vector's slice, with its padding.
+  Matrix row(std::span<const float> values, DType dtype);
+  std::vector<float> read_vector(const Slice& slice);
   // Whether two slices of equal shape hold the same values.
   bool equal(const Slice& a, const Slice& b);
   // Waits until all is on the device.

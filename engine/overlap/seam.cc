@@ -70,14 +70,17 @@ void Seam::scatter(const SeamSpec& spec, Range rows, Stream& stream) {
 }
 
 AddNorm Seam::add_norm(const SeamSpec& spec, Range rows) const {
+  using enum SeamSpec::Residual;
+  const bool starts = spec.residual == kStart || spec.residual == kNormalizedStart;
   const Matrix residual = residual_.slice_rows(rows);
-  AddNorm op{.branch = partial(rows),
-             .branch_scale = {.global = spec.branch_scale},
-             .bias = spec.bias,
-             .branch_norm = spec.branch_norm,
-             .residual_in = spec.residual == SeamSpec::Residual::kStart ? Matrix{} : residual,
-             .residual = residual,
-             .normalized_residual = spec.residual == SeamSpec::Residual::kNormalized};
+  AddNorm op{
+      .branch = partial(rows),
+      .branch_scale = {.global = spec.branch_scale},
+      .bias = spec.bias,
+      .branch_norm = spec.branch_norm,
+      .residual_in = starts ? Matrix{} : residual,
+      .residual = residual,
+      .normalized_residual = spec.residual == kNormalized || spec.residual == kNormalizedStart};
   for (const Rows& output : outputs(spec, rows)) {
     op.outputs.at(op.output_count) = {spec.outputs[op.output_count].norm, output};
     ++op.output_count;

@@ -15,6 +15,7 @@ struct Projection {
   std::string role;
   int outputs = 0;
   std::optional<int> writes{};
+  int first_written = 0;
 };
 
 class Lister {
@@ -49,10 +50,10 @@ class Lister {
     add_norm(scope_ + names_.attention_norm, spec_.width, normed);
     add_gemm(normed, {{names_.query, query}, {names_.key, kv}, {names_.value, kv, mixed}},
              spec_.qkv_bias, names_.fused_qkv);
-    for (const std::string& norm : {names_.query_norm, names_.key_norm}) {
-      if (!norm.empty()) add_norm(scope_ + norm, spec_.head_size);
-    }
+    add_optional_norm(names_.query_norm, spec_.head_size);
+    add_optional_norm(names_.key_norm, spec_.head_size);
     add_gemm(mixed, {{names_.attention_out, spec_.width}}, spec_.attention_out_bias);
+    add_optional_norm(names_.attention_out_norm, spec_.width);
   }
 
   void add_mlp() {
@@ -62,6 +63,7 @@ class Lister {
     add_gemm(normed, {{names_.mlp_gate, spec_.mlp_width}, {names_.mlp_up, spec_.mlp_width, hidden}},
              spec_.mlp_bias, names_.fused_gate_up);
     add_gemm(hidden, {{names_.mlp_down, spec_.width}}, spec_.mlp_bias);
+    add_optional_norm(names_.mlp_out_norm, spec_.width);
   }
 
   int add_input(const GemmInput& input) {
@@ -70,20 +72,31 @@ class Lister {
   }
 
   void add_norm(const std::string& module, int width, std::optional<int> writes = {}) {
-    add({module + ".weight", width, 1, Kind::kGain}).writes = writes;
+    Part& gain = add({module + ".weight", width, 1, Kind::kGain});
+    gain.writes = writes;
+    gain.offset = spec_.norm_weight_offset;
   }
 
-  // The source may hold all the projections in one module, `fused`.
-  void add_gemm(int reads, const std::vector<Projection>& projections, bool bias,
+  void add_optional_norm(const std::string& role, int width) {
+    if (!role.empty()) add_norm(scope_ + role, width);
+  }
+
+  // The source may hold all the projections in one module, `fused`. They stay there only if they
+  // have no names of their own.
+  void add_gemm(int reads, std::vector<Projection> projections, bool bias,
                 const std::string& fused = {}) {
     const bool is_fused = stores_fused(source_, prefix_ + scope_, projections.front().role, fused);
     int all_outputs = 0;
     for (const Projection& projection : projections) all_outputs += projection.outputs;
+    if (const Projection last = projections.back(); last.role.empty()) {
+      projections = {{fused, all_outputs, last.writes, all_outputs - last.outputs}};
+    }
 
     for (int first_row = 0; const Projection& projection : projections) {
       const auto add_tensor = [&](const char* suffix, int cols, Kind kind) -> Part& {
         Part& part = add({scope_ + projection.role + suffix, projection.outputs, cols, kind});
         part.writes = projection.writes;
+        part.first_written = projection.first_written;
         if (is_fused) {
           part.source = {prefix_ + scope_ + fused + suffix, all_outputs, cols, kind};
           part.first_row = first_row;

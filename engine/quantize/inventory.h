@@ -31,6 +31,8 @@ struct Part {
   // Indices into Inventory::inputs.
   std::optional<int> reads{};   // Its columns multiply these channels, and it is to be quantized.
   std::optional<int> writes{};  // These channels are proportional to its rows.
+  int first_written = 0;        // The rows before it, of other projections, are not among those.
+  float offset = 0;             // What the model adds to each value before it multiplies.
   std::string role{};           // Of a linear layer: its module's name within a block.
 
   double elements() const { return static_cast<double>(tensor.rows) * tensor.cols; }

@@ -41,6 +41,16 @@ PlannedTensor planned(const std::string& name, DType dtype, std::vector<int> sha
   return {name, kNames[static_cast<int>(dtype)], size_of(dtype), std::move(shape)};
 }
 
+std::string_view obstacle_in(const ModelSpec& spec) {
+  if (spec.transposed_weights) return "whose layers are Conv1D: compressed-tensors holds Linear";
+  if (spec.has_other_parts) return "which has more parts than its text model";
+  if (std::ranges::any_of(spec.layers, &LayerSpec::has_experts)) return "which has experts";
+  if (!spec.gated_mlp || spec.norm != NormKind::kRms || spec.wiring != Wiring::kSequential) {
+    return "since it smooths only gated MLPs after RMS norms";
+  }
+  return {};
+}
+
 class Quantizer {
  public:
   Quantizer(const Job& job, Staging& staging)
@@ -187,7 +197,7 @@ class Quantizer {
       std::vector<float>& factors = factors_[index];
       factors = smoothing_factors(input, activations, weights_[index], settings_);
       if (part.tensor.kind == TensorSpec::Kind::kGain) {
-        fit_to_gains(factors, read_vector(part.source), dtype_);
+        fit_to_gains(factors, read_vector(part.source), part.offset, dtype_);
       }
       for (int channel = 0; channel < input.width; ++channel) {
         const double factor = factors[input.source_of(channel)];
@@ -218,8 +228,13 @@ class Quantizer {
         std::vector<float> values(band.cols);
         for (int r = rows.begin; r < rows.end; ++r) {
           to_floats(dtype_, band.row(r), values);
-          const float divisor = part.writes ? factors_[*part.writes][first + r] : 1;
-          for (int c = 0; c < band.cols; ++c) values[c] = values[c] * multipliers[c] / divisor;
+          const int channel = first + r - part.first_written;
+          const float divisor = part.writes && channel >= 0 ? factors_[*part.writes][channel] : 1;
+          const float offset = divisor != 1 ? part.offset : 0;
+          for (int c = 0; c < band.cols; ++c) {
+            values[c] = values[c] * multipliers[c] / divisor;
+            if (offset != 0) values[c] += offset / divisor - offset;
+          }
           encode(part, values, &codes[r * row_bytes],
                  std::span(scales).subspan(r * row_scales, row_scales));
         }
@@ -280,11 +295,11 @@ void check_quantizable(const std::filesystem::path& model, const Settings& setti
         fmt::format("{} is already quantized ({})\n  name the model that it was made from",
                     model.string(), spec.format.method));
   }
-  if (spec.transposed_weights) {
-    throw std::runtime_error(fmt::format(
-        "compressed-tensors cannot hold a {} model, whose layers are Conv1D and not Linear\n"
-        "  `weft serve --quantization {}` quantizes it while loading",
-        spec.family, name_of(settings.scheme)));
+  if (const std::string_view obstacle = obstacle_in(spec); !obstacle.empty()) {
+    throw std::runtime_error(
+        fmt::format("weft quantize does not write this {} model, {}\n"
+                    "  `weft serve --quantization {}` quantizes it while loading",
+                    spec.family, obstacle, name_of(settings.scheme)));
   }
   for (const int inputs : {spec.width, spec.query_heads * spec.head_size, spec.mlp_width}) {
     group_for(inputs, settings);

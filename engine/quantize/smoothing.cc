@@ -51,12 +51,16 @@ std::vector<float> smoothing_factors(const GemmInput& input, const ColumnStats& 
   return factors;
 }
 
-void fit_to_gains(std::span<float> factors, std::span<const float> gains, DType dtype) {
-  std::vector<float> smoothed(gains.size());
-  std::ranges::transform(gains, factors, smoothed.begin(), std::divides());
+void fit_to_gains(std::span<float> factors, std::span<const float> weights, float offset,
+                  DType dtype) {
+  std::vector<float> smoothed(weights.size());
+  std::ranges::transform(weights, factors, smoothed.begin(), [&](float weight, float factor) {
+    return (weight + offset) / factor - offset;
+  });
   round_to(dtype, smoothed);
-  for (std::size_t i = 0; i < gains.size(); ++i) {
-    factors[i] = std::isnormal(smoothed[i]) ? gains[i] / smoothed[i] : 1;
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    const float gain = smoothed[i] + offset;
+    factors[i] = std::isnormal(gain) ? (weights[i] + offset) / gain : 1;
   }
 }
 

@@ -17,8 +17,9 @@ namespace weft::quantize {
 std::vector<float> smoothing_factors(const GemmInput& input, const ColumnStats& activations,
                                      const ColumnStats& weights, const Settings& settings);
 
-// Moves each factor so that the norm's gain over it is a value of `dtype`. Otherwise rounding the
-// new gain to 16 bits would cost as much as rounding the weights to 8.
-void fit_to_gains(std::span<float> factors, std::span<const float> gains, DType dtype);
+// Moves each factor so that the norm's gain over it, less `offset`, is a value of `dtype`.
+// Otherwise rounding the new gain to 16 bits would cost as much as rounding the weights to 8.
+void fit_to_gains(std::span<float> factors, std::span<const float> weights, float offset,
+                  DType dtype);
 
 }  // namespace weft::quantize

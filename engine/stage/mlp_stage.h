@@ -13,6 +13,7 @@ class MlpStage final : public Stage {
     bool gated = true;
     Linear up;  // With a gate: the gate's outputs, then its own.
     Linear down;
+    Matrix factors{};  // Optional without a gate: one row, which multiplies the activation.
   };
 
   explicit MlpStage(Parts parts) : parts_(std::move(parts)) {}

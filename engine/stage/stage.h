@@ -49,9 +49,10 @@ using Tail = std::function<void(Range rows, const Matrix& partial, const Context
 // What happens to a stage's partial sums once they are added up over the ranks; see AddNorm.
 struct SeamSpec {
   enum class Residual : std::uint8_t {
-    kStart,       // There is none yet: the sum begins it.
-    kSum,         // The sum is added to it.
-    kNormalized,  // Likewise, and then the first output takes its place.
+    kStart,            // There is none yet: the sum begins it.
+    kSum,              // The sum is added to it.
+    kNormalized,       // Likewise, and then the first output takes its place.
+    kNormalizedStart,  // There is none yet: the first output begins it.
   };
   struct Output {
     Norm norm;

@@ -47,7 +47,8 @@ struct Kind<std::string> {
 
 template <typename T>
 struct Kind<std::vector<T>> {
-  static constexpr std::string_view kName = std::integral<T> ? "a list of whole numbers"
+  static constexpr std::string_view kName = std::integral<T>         ? "a list of whole numbers"
+                                            : std::floating_point<T> ? "a list of numbers"
                                             : std::same_as<T, std::string>
                                                 ? "a list of strings"
                                                 : "a list of lists of strings";
@@ -83,8 +84,22 @@ Config Config::parse(std::string_view text, const std::string& origin) {
   return {document, document->root, {}};
 }
 
+Config Config::with_defaults(std::string_view defaults) const {
+  Config config = *this;
+  config.defaults_.push_back(parse(defaults, "the defaults").document_);
+  return config;
+}
+
+const json* Config::value_of(const std::string& key) const {
+  if (const auto value = object_->find(key); value != object_->end()) return &*value;
+  for (const auto& defaults : defaults_) {
+    if (const auto value = defaults->root.find(key); value != defaults->root.end()) return &*value;
+  }
+  return nullptr;
+}
+
 bool Config::mentions(const std::string& key) const {
-  return object_->contains(key);
+  return value_of(key) != nullptr;
 }
 
 std::vector<std::string> Config::keys() const {
@@ -109,8 +124,8 @@ std::vector<std::string> Config::keys_as_written() const {
 
 template <typename T>
 bool Config::holds(const std::string& key) const {
-  const auto value = object_->find(key);
-  return value != object_->end() && Kind<T>::matches(*value);
+  const json* value = value_of(key);
+  return value != nullptr && Kind<T>::matches(*value);
 }
 
 template bool Config::holds<bool>(const std::string&) const;
@@ -119,8 +134,8 @@ template bool Config::holds<std::vector<std::string>>(const std::string&) const;
 
 template <typename T>
 std::optional<T> Config::find(const std::string& key) const {
-  const auto value = object_->find(key);
-  if (value == object_->end() || value->is_null()) return std::nullopt;
+  const json* value = value_of(key);
+  if (value == nullptr || value->is_null()) return std::nullopt;
   if (!Kind<T>::matches(*value)) refuse(key, fmt::format("must be {}", Kind<T>::kName));
   return value->template get<T>();
 }
@@ -130,6 +145,7 @@ template std::optional<int> Config::find(const std::string&) const;
 template std::optional<double> Config::find(const std::string&) const;
 template std::optional<std::string> Config::find(const std::string&) const;
 template std::optional<std::vector<std::string>> Config::find(const std::string&) const;
+template std::optional<std::vector<double>> Config::find(const std::string&) const;
 template std::optional<std::vector<std::int64_t>> Config::find(const std::string&) const;
 template std::optional<std::vector<std::vector<std::string>>> Config::find(
     const std::string&) const;

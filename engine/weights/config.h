@@ -12,8 +12,8 @@
 
 namespace weft {
 
-// A JSON object. Values are bool, int, double, std::string, or a vector of int64, of strings or of
-// vectors of strings.
+// A JSON object. Values are bool, int, double, std::string, or a vector of int64, of doubles, of
+// strings or of vectors of strings.
 class Config {
  public:
   static constexpr int kLargestSize = 1 << 24;
@@ -21,6 +21,10 @@ class Config {
   static Config read(const std::filesystem::path& file);
   // `origin` names the text in errors.
   static Config parse(std::string_view text, const std::string& origin);
+
+  // `defaults` is a JSON object, whose values stand in for keys that are neither written nor
+  // given by earlier defaults. Sections and lists of keys do not have them.
+  Config with_defaults(std::string_view defaults) const;
 
   // Whether the key is there, even as null.
   bool mentions(const std::string& key) const;
@@ -55,9 +59,13 @@ class Config {
   Config(std::shared_ptr<const Document> document, const nlohmann::json& object,
          std::vector<std::string> path);
 
+  // Null if the key is not there.
+  const nlohmann::json* value_of(const std::string& key) const;
+
   std::shared_ptr<const Document> document_;
   const nlohmann::json* object_;
   std::vector<std::string> path_;  // The keys that lead to the object.
+  std::vector<std::shared_ptr<const Document>> defaults_;
 };
 
 }  // namespace weft

@@ -115,12 +115,15 @@ std::optional<StoredLayer> read_layer(const CheckpointFormat& format, const Tens
                                       const ModuleSpec& module, bool has_bias) {
   std::optional<LayerFormat> stored_as = format.rule(module);
   StoredModule tensors(source, module);
-  // "Linear" takes in the head, which tools leave alone unless told otherwise, and omit if tied.
-  const std::size_t float_tensors = tensors.has("weight") ? 1 : 0;
-  if (module.is_head && !source.is_made_up() && tensors.others().size() == float_tensors) return {};
   if (source.is_made_up()) {
-    return stored_as ? std::optional(make_random_layer(stored_as->scheme, module)) : std::nullopt;
+    if (!stored_as || module.is_router) return std::nullopt;
+    return make_random_layer(stored_as->scheme, module);
   }
+  // Configs take in heads and routers, which tools leave alone unless told otherwise. A tied head
+  // is omitted.
+  const bool only_floats = std::ranges::all_of(
+      tensors.others(), [](const std::string& name) { return name == "weight" || name == "bias"; });
+  if ((module.is_head || module.is_router) && only_floats) return std::nullopt;
 
   std::optional<StoredLayer> layer;
   if (stored_as) {

@@ -18,6 +18,7 @@ struct ModuleSpec {
   int inputs = 0;
   bool transposed = false;  // A Conv1D, whose `weight` is [inputs, outputs].
   bool is_head = false;
+  bool is_router = false;
 };
 
 // Names are those after the module's own. Shapes count as equal if they are so without their 1s.

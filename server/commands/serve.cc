@@ -192,7 +192,8 @@ ReplicaPlan plan_replica(const ServeOptions& options) {
   executor.model_folder = std::filesystem::absolute(locate_model(source));
   const ModelSummary model = summarize_model(executor.model_folder);
   executor.quantization = quantization_at_load(options.quantization, model);
-  executor.max_model_len = length_within_model(options.max_model_len, model.max_positions);
+  executor.max_model_len = length_within_model(options.max_model_len.value_or(model.default_length),
+                                               model.max_positions);
   return {.model = model,
           .executor = executor,
           .max_num_seqs = options.max_num_seqs,

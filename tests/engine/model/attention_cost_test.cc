@@ -12,8 +12,7 @@ ModelSpec spec_with(int window) {
           .query_heads = 64,
           .kv_heads = 8,
           .head_size = 128,
-          .layers = {{.window = window}},
-          .names = {.mlp_gate = "gate"}};
+          .layers = {{.window = window}}};
 }
 
 // A layer has 855,638,016 weights, which take 1,222 ns a row in int8. A key takes 32,768
@@ -32,6 +31,15 @@ TEST(AttentionCost, GrowsWithTheKeysAndIsDearerInDecoding) {
   const std::vector<float> windowed =
       AttentionCost(spec_with(1000), DType::kI8).of_rows(step, DType::kBF16);
   EXPECT_NEAR(windowed[4000], 1 + 1000 * 0.0455 / 1222, 0.001);
+}
+
+TEST(AttentionCost, CountsTheChosenExpertsAndEachLayersWindow) {
+  ModelSpec spec = spec_with(1000);
+  spec.layers.push_back({.has_experts = true});
+  spec.experts = {.count = 8, .per_token = 2, .width = spec.mlp_width / 2};
+  const Segment last_two{.first_row = 0, .rows = 2, .context = 8000};
+  EXPECT_NEAR(AttentionCost(spec, DType::kI8).of_rows({&last_two, 1}, DType::kBF16).back(),
+              1 + (1000 + 8000) / 2.0 * 0.0455 / 1222, 0.001);
 }
 
 }  // namespace

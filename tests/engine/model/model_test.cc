@@ -130,6 +130,45 @@ TEST(Model, QuantizationOutsideTheLinearLayersIsRefusedByItsTensor) {
   }
 }
 
+// Of one GPT-J layer, whose head has a bias.
+Model load_gptj(Device& device, const Tensors& more, const std::string& quantization = "null") {
+  Tensors tensors{{"wte.weight", Tensor::floats({8, 4}, 1)},
+                  {"lm_head.weight", Tensor::floats({8, 4}, 1)},
+                  {"lm_head.bias", Tensor::floats({8}, 1)}};
+  for (const std::string name : {"ln_f.weight", "ln_f.bias", "h.0.ln_1.weight", "h.0.ln_1.bias",
+                                 "h.0.mlp.fc_in.bias", "h.0.mlp.fc_out.bias"}) {
+    tensors.emplace(name, Tensor::floats({4}, 1));
+  }
+  for (const std::string name :
+       {"attn.q_proj", "attn.k_proj", "attn.v_proj", "attn.out_proj", "mlp.fc_in", "mlp.fc_out"}) {
+    tensors.emplace("h.0." + name + ".weight", Tensor::floats({4, 4}, 1));
+  }
+  const Checkpoint checkpoint(quantization, with(tensors, more), R"("model_type": "gptj",
+    "vocab_size": 8, "n_embd": 4, "n_inner": 4, "n_head": 1, "n_layer": 1, "rotary_dim": 2, )");
+  return load_model(read_model_spec(checkpoint.path()), *checkpoint.open(), device, {});
+}
+
+TEST(Model, AParallelResidualIsOneStageThatReadsASharedNormOnce) {
+  const auto device = make_cpu_device({});
+  const Model model = load_gptj(*device, {});
+  ASSERT_EQ(model.pipeline.links.size(), 2);
+  EXPECT_EQ(model.pipeline.links.front().seam.outputs.size(), 1);
+}
+
+TEST(Model, AHeadOfFloatsWithABiasIsTakenThoughTheConfigWouldQuantizeIt) {
+  const auto device = make_cpu_device({});
+  const std::string config = compressed("int-quantized", "{}", "null", R"("ignore": ["re:h"], )");
+  EXPECT_TRUE(load_gptj(*device, {}, config).head.bias().present());
+}
+
+TEST(Model, AnActivationScaleThatCannotDivideIsRefusedByItsTensor) {
+  const auto device = make_cpu_device({});
+  for (const Tensor& scales : {Tensor::floats({4}, 0), Tensor::floats({3}, 1)}) {
+    EXPECT_THAT(error_of([&] { load_gptj(*device, {{"h.0.mlp.act.scales", scales}}); }),
+                HasSubstr("the tensor h.0.mlp.act.scales"));
+  }
+}
+
 TEST(Uploader, AMatrixLargerThanItsBuffersArrivesWholeAndPadded) {
   const auto device = make_cpu_device({});
   const auto source = make_random_tensors(DType::kF32);

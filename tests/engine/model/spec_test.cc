@@ -1,7 +1,8 @@
 #include "weft/engine/model/spec.h"
 
+#include "weft/engine/model/summary.h"
+#include "weft/tests/support/configs.h"
 #include "weft/tests/support/errors.h"
-#include "weft/tests/support/temp_folder.h"
 
 namespace weft::test {
 namespace {
@@ -9,39 +10,10 @@ namespace {
 using testing::ElementsAre;
 using testing::FloatEq;
 
-// Later keys replace earlier ones.
-ModelSpec spec_with(const std::string& keys) {
-  const TempFolder folder;
-  folder.write("config.json", R"({"model_type": "llama", "vocab_size": 10, "hidden_size": 8,
-    "intermediate_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, )" +
-                                  keys + "}");
-  return read_model_spec(folder.path());
-}
-
 std::vector<int> windows_with(const std::string& keys) {
   std::vector<int> windows;
   for (const LayerSpec& layer : spec_with(keys).layers) windows.push_back(layer.window);
   return windows;
-}
-
-TEST(ModelSpec, RopeIsReadFromEitherSpelling) {
-  const auto scaled = ElementsAre(FloatEq(1.0F / 4), FloatEq(1.0F / 20 / 4));
-  EXPECT_THAT(spec_with(R"("rope_theta": 400, "rope_scaling": {"type": "linear", "factor": 4})")
-                  .rotary_frequencies,
-              scaled);
-  EXPECT_THAT(
-      spec_with(R"("rope_parameters": {"rope_theta": 400, "rope_type": "linear", "factor": 4})")
-          .rotary_frequencies,
-      scaled);
-  EXPECT_THAT(spec_with(R"("rope_scaling": null)").rotary_frequencies,
-              ElementsAre(1, FloatEq(0.01F)));
-}
-
-TEST(ModelSpec, LinearScalingStretchesThePositions) {
-  EXPECT_EQ(spec_with(R"("max_position_embeddings": 4096,
-                         "rope_scaling": {"type": "linear", "factor": 4})")
-                .max_positions,
-            16384);
 }
 
 TEST(ModelSpec, WindowsFollowEachFamilysRule) {
@@ -54,6 +26,63 @@ TEST(ModelSpec, WindowsFollowEachFamilysRule) {
   EXPECT_THAT(windows_with(qwen + R"(, "use_sliding_window": true,
                 "layer_types": ["sliding_attention", "full_attention", "full_attention"])"),
               ElementsAre(5, 0, 0));
+  EXPECT_THAT(windows_with(R"("model_type": "gemma2")"), ElementsAre(4096, 0, 4096));
+  EXPECT_THAT(windows_with(R"("model_type": "mixtral")"), ElementsAre(0, 0, 0));
+  EXPECT_THAT(windows_with(qwen + R"(, "use_sliding_window": true, "model_type": "qwen3_moe")"),
+              ElementsAre(5, 5, 5));
+}
+
+TEST(ModelSpec, ATextConfigOfGemma3HasOnlyWhatDiffersFromTheDefaults) {
+  const ModelSpec spec = spec_of(R"({"model_type": "gemma3", "torch_dtype": "bfloat16",
+    "text_config": {"hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34,
+      "rope_scaling": {"factor": 8.0, "rope_type": "linear"}, "sliding_window": 1024}})");
+  EXPECT_EQ(std::tuple(spec.vocab_size, spec.query_heads, spec.kv_heads, spec.head_size),
+            std::tuple(262208, 8, 4, 256));
+  EXPECT_EQ(spec.default_length(), 131072);
+  EXPECT_EQ(spec.score_cap + spec.logit_cap, 0);
+  EXPECT_TRUE(spec.tied_head);
+  const auto middle_frequency = [&](int layer) {
+    return spec.ropes.at(spec.layers[layer].rope).frequencies(1)[64];
+  };
+  EXPECT_EQ(std::pair(spec.layers[4].window, spec.layers[5].window), std::pair(1024, 0));
+  EXPECT_THAT(middle_frequency(4), FloatEq(0.01F));
+  EXPECT_THAT(middle_frequency(5), FloatEq(0.001F / 8));
+}
+
+TEST(ModelSpec, EachFamilyHasItsFormOfGelu) {
+  const auto of = [](const std::string& keys) { return spec_with(keys).activation; };
+  const std::string gemma = R"("model_type": "gemma", "hidden_act": "gelu")";
+  EXPECT_EQ(of(gemma), Activation::kGeluTanh);
+  EXPECT_EQ(of(gemma + R"(, "hidden_activation": "gelu")"), Activation::kGeluErf);
+  EXPECT_EQ(of(R"("model_type": "gpt_neox", "rotary_pct": 1)"), Activation::kGeluErf);
+  EXPECT_EQ(of(R"("model_type": "gptj", "rotary_dim": 2)"), Activation::kGeluTanh);
+  EXPECT_EQ(of(R"("model_type": "bloom")"), Activation::kGeluTanh);
+}
+
+TEST(ModelSpec, ExpertsAreInTheLayersThatTheConfigLeavesSparse) {
+  const auto sparse_with = [](const std::string& keys) {
+    std::vector<bool> sparse;
+    for (const LayerSpec& layer : spec_with(R"("model_type": "qwen3_moe", )" + keys).layers) {
+      sparse.push_back(layer.has_experts);
+    }
+    return sparse;
+  };
+  EXPECT_THAT(
+      sparse_with(R"("num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [1])"),
+      ElementsAre(false, false, false, true));
+  EXPECT_THAT(sparse_with(R"("num_experts": 0)"), ElementsAre(false, false, false));
+}
+
+TEST(ModelSpec, TheSummaryCountsAllExpertsAndTheDenseLayers) {
+  const TempFolder folder;
+  folder.write("config.json", config_with(R"("model_type": "qwen3_moe", "mlp_only_layers": [0],
+    "num_local_experts": 20, "moe_intermediate_size": 2)"));
+  const int rows = 2 * 10 + 3 * 4 * 8 + 3 * 16 + 2 * 20 * (1 + 3 * 2);
+  EXPECT_EQ(summarize_model(folder.path()).parameters, 8 * rows);
+}
+
+TEST(ModelSpec, AModelThatOverflowsFloat16RunsInBfloat16) {
+  EXPECT_EQ(spec_with(R"("model_type": "gemma2", "dtype": "float16")").dtype, DType::kBF16);
 }
 
 TEST(ModelSpec, DtypeBeatsTorchDtype) {
@@ -66,9 +95,25 @@ TEST(ModelSpec, WhatIsWrongOrNotImplementedIsRefusedByName) {
       {R"("model_type": "mamba")", "model_type is \"mamba\""},
       {R"("architectures": ["LlamaForSequenceClassification"])", "ForSequenceClassification"},
       {R"("quantization_config": {"quant_method": "hqq"})", "quant_method is \"hqq\""},
-      {R"("rope_scaling": {"rope_type": "yarn"})", "rope_scaling.rope_type is \"yarn\""},
-      {R"("rope_scaling": {"rope_type": "linear"})", "rope_scaling.factor is missing"},
-      {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {R"("is_causal": false)", "is_causal is false"},
+      {R"("model_type": "gemma3", "text_config": {"use_bidirectional_attention": true})",
+       "text_config.use_bidirectional_attention is true"},
+      {R"("model_type": "gemma3")", "text_config is missing"},
+      {R"("per_layer_config": {"1": {"hidden_act": "gelu"}})", "per_layer_config"},
+      {R"("layer_types": ["full_attention", "chunked_attention", ""])", "chunked_attention"},
+      {R"("model_type": "phi3", "sliding_window": 5, "num_hidden_layers": 1,
+          "layer_types": ["full_attention"])",
+       "layer_types disagrees at layer 0"},
+      {R"("model_type": "gemma2", "final_logit_softcapping": 1e300)", "final_logit_softcapping"},
+      {R"("model_type": "gemma3_text", "sliding_window_pattern": 0)", "sliding_window_pattern"},
+      {R"("model_type": "bloom", "slow_but_exact": true, "pretraining_tp": 4)", "slow_but_exact"},
+      {R"("model_type": "bloom", "n_embed": 9)", "num_attention_heads does not divide n_embed"},
+      {R"("model_type": "mixtral", "num_local_experts": 1)", "num_experts_per_tok is 2"},
+      {R"("model_type": "mixtral", "num_local_experts": 5000)", "num_local_experts is 5000"},
+      {R"("model_type": "qwen3_moe", "moe_intermediate_size": 16000000)", "moe_intermediate_size"},
+      {R"("model_type": "qwen3_moe", "decoder_sparse_step": 0)", "decoder_sparse_step is 0"},
+      {R"("num_hidden_layers": 16000000)", "num_hidden_layers is 16000000"},
+      {R"("head_dim": 16000000)", "head_dim is too large"},
       {R"("hidden_act": "relu2")", "hidden_act is \"relu2\""},
       {R"("num_key_value_heads": 3)", "num_key_value_heads does not divide"},
       {R"("num_attention_heads": 0)", "num_attention_heads is 0"},
