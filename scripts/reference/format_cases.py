@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,7 @@ import format_layouts as layouts
 from random_checkpoint import (
     DATA,
     DTYPE_NAMES,
+    FAMILIES,
     RECIPES,
     Stored,
     Tensor,
@@ -30,6 +31,7 @@ from random_layers import (
     Scheme,
     random_cache_scales,
     random_layer,
+    random_scales,
 )
 
 FORMATS = DATA / "formats"
@@ -94,16 +96,22 @@ class Case:
     on_load: str | None = None
     # Anything but None is served with --kv-cache-dtype fp8.
     cache_scales: Literal["absent", "tensor", "head"] | None = None
+    # In an MLP, the module whose output AWQ divides by scales.
+    scaled_activation: str | None = None
+    # The quantization_config, where no library writes it.
+    config: Mapping[str, Any] | None = None
 
     @property
     def recipe(self) -> Path:
-        return (MODELS if (MODELS / self.model).exists() else RECIPES) / self.model
+        recipes = (folder / self.model for folder in (MODELS, RECIPES, FAMILIES))
+        return next(recipe for recipe in recipes if recipe.exists())
 
     def scheme_of(self, layer: str) -> Scheme | None:
         for pattern, scheme in self.exceptions.items():
             if re.search(pattern, layer):
                 return scheme
-        return self.scheme if re.search(r"\.(layers|h)\.", layer) else None
+        is_router = layer.endswith(".gate")
+        return self.scheme if re.search(r"\.(layers|h)\.", layer) and not is_router else None
 
     def layers(self) -> dict[str, Layer]:
         layers = {}
@@ -132,6 +140,14 @@ class Case:
         dtype = self.format.scale_dtype
         return {n: [random_cache_scales(n + kind, shape, dtype) for kind in "kv"] for n in names}
 
+    def activation_scales(self) -> dict[str, Tensor]:
+        scales = {}
+        for name, layer in self.layers().items() if self.scaled_activation else []:
+            if name.endswith("dense_h_to_4h"):
+                module = name.replace("dense_h_to_4h", str(self.scaled_activation))
+                scales[module] = random_scales(module, (len(layer.codes),), 1, "bfloat16")
+        return scales
+
     def stored(self) -> dict[str, Stored]:
         if self.format == ONESHOT:
             return read_stored(ONESHOT_TENSORS)
@@ -148,6 +164,7 @@ class Case:
         for name, pair in self.cache().items():
             for suffix, scales in zip(self.format.cache_scale_names, pair, strict=True):
                 tensors[f"{name}.{suffix}"] = layouts.to_dtype(scales, self.format.scale_dtype)
+        floats |= {f"{name}.scales": scales for name, scales in self.activation_scales().items()}
         tensors |= {n: layouts.to_dtype(t, self.format.dtype) for n, t in floats.items()}
         if self.fused:
             fuse(tensors)
@@ -191,6 +208,19 @@ FP8_STATIC = Scheme("fp8", 8, TENSOR, STATIC)
 FP8_CHANNEL = Scheme("fp8", 8, CHANNEL, DYNAMIC)
 FP8_BLOCK = Scheme("fp8", 8, BLOCK, Inputs("group"))
 LAST_MLP = r"layers\.1\.mlp\."
+
+# The layouts that the libraries confirm, for models that they are not run on.
+CT_BY_HAND, AWQ_BY_HAND, GPTQ_BY_HAND = (replace(f, packer=BY_HAND) for f in (CT, AWQ, GPTQ))
+AWQ_CONFIG = {"quant_method": "awq", "bits": 4, "version": "gemm", "zero_point": True}
+GPTQ_CONFIG = {"quant_method": "gptq", "bits": 4, "group_size": 128, "checkpoint_format": "gptq"}
+FP8_CONFIG = {"quant_method": "fp8", "activation_scheme": "dynamic"}
+
+
+def ct_config(layout: str, ignore: list[str], **group: Mapping[str, Any]) -> dict[str, Any]:
+    groups = {"group_0": {"targets": ["Linear"], **group}}
+    method = {"quant_method": "compressed-tensors", "format": layout}
+    return method | {"ignore": ignore, "config_groups": groups}
+
 
 CASES = {
     "ct_int8_static": Case(CT, "uneven", INT8_STATIC),
@@ -273,5 +303,81 @@ CASES = {
     "on_load_int4": Case(PLAIN, "uneven", on_load="int4"),
     "on_load_int4_narrow": Case(PLAIN, "llama", on_load="int4"),
     "cache_without_scales": Case(PLAIN, "qwen3", cache_scales="absent"),
+    "experts_fp8_block": Case(
+        FP8,
+        "qwen3_moe",
+        FP8_BLOCK,
+        config=FP8_CONFIG
+        | {
+            "fmt": "e4m3",
+            "weight_block_size": BLOCK,
+            "modules_to_not_convert": ["lm_head", *(f"model.layers.{i}.mlp.gate" for i in (0, 2))],
+        },
+    ),
+    # This config and that of GPTQ do not say that the routers are left as they are.
+    "experts_fp8_static": Case(
+        FP8, "mixtral", FP8_STATIC, config=FP8_CONFIG | {"activation_scheme": "static"}
+    ),
+    "experts_gptq": Case(
+        GPTQ_BY_HAND, "qwen3_moe", integer(4, 128), config=GPTQ_CONFIG | {"sym": True}
+    ),
+    "experts_awq": Case(
+        AWQ_BY_HAND,
+        "mixtral",
+        integer(4, 128, symmetric=False),
+        config=AWQ_CONFIG | {"group_size": 128, "modules_to_not_convert": ["gate"]},
+    ),
+    "experts_ct_packed4": Case(
+        CT_BY_HAND,
+        "qwen3_moe",
+        integer(4, 64),
+        config=ct_config(
+            "pack-quantized",
+            ["lm_head", "re:.*mlp.gate$"],
+            weights={"num_bits": 4, "group_size": 64},
+        ),
+    ),
+    "experts_on_load_int8": Case(PLAIN, "mixtral", on_load="int8"),
+    "experts_on_load_fp8": Case(PLAIN, "qwen3_moe", on_load="fp8"),
+    "experts_on_load_int4": Case(PLAIN, "mixtral", on_load="int4"),
+    "gpt_neox_awq": Case(
+        AWQ_BY_HAND,
+        "gpt_neox_sequential",
+        integer(4, 64, symmetric=False),
+        scaled_activation="act",
+        config=AWQ_CONFIG | {"group_size": 64},
+    ),
+    "gpt_neox_ct_int8": Case(
+        CT_BY_HAND,
+        "gpt_neox",
+        INT8_DYNAMIC,
+        config=ct_config(
+            "int-quantized",
+            ["embed_out"],
+            weights={"strategy": "channel"},
+            input_activations={"strategy": "token", "dynamic": True},
+        ),
+    ),
+    "bloom_gptq": Case(
+        GPTQ_BY_HAND,
+        "bloom",
+        gptq(4, 128, act_order=True),
+        config=GPTQ_CONFIG | {"sym": False, "desc_act": True},
+    ),
+    "bloom_awq": Case(
+        AWQ_BY_HAND,
+        "bloom_normalized_residual",
+        integer(4, 32, symmetric=False),
+        scaled_activation="gelu_impl",
+        config=AWQ_CONFIG | {"group_size": 32},
+    ),
+    # Attention and the MLP read one norm in two formats.
+    "gptj_fp8_mlp": Case(
+        FP8,
+        "gptj",
+        FP8_STATIC,
+        {"attn": None},
+        config=FP8_CONFIG | {"activation_scheme": "static", "modules_to_not_convert": [".*attn"]},
+    ),
 }
 ONESHOT_TENSORS = FORMATS / "ct_smoothquant" / "model.safetensors"

@@ -4,7 +4,9 @@ Needs the `reference` group of pyproject.toml. docs/format-tests.md describes th
 """
 
 import argparse
+import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,22 @@ import torch
 from safetensors.torch import load_file
 from transformers import PreTrainedModel
 
+import routing_margins
 import sharded_quantization
-from format_cases import CASES, FORMATS, INT8_DYNAMIC, MODELS, ONESHOT, ONESHOT_TENSORS, Case
+from format_cases import (
+    CASES,
+    DYNAMIC,
+    FORMATS,
+    INT8_DYNAMIC,
+    MODELS,
+    ONESHOT,
+    ONESHOT_TENSORS,
+    STATIC,
+    Case,
+)
 from make_model_cases import error_of, greedy, load, score, shape, write_recipe
 from random_checkpoint import write_checkpoint, write_json
-from random_layers import Layer, random_integers
+from random_layers import BLOCK, Layer, random_integers
 
 # A multiple of 32, as a head of 3 bits needs.
 COMMON = {"vocab_size": 288, "bos_token_id": 287, "eos_token_id": 287}
@@ -65,6 +78,15 @@ def oneshot_layers(model: PreTrainedModel) -> dict[str, Layer]:
     return layers
 
 
+def layers_as_run(case: Case) -> dict[str, Layer]:
+    """Rows are quantized before they are routed, so experts cannot have static scales."""
+    layers = case.layers()
+    for name, layer in layers.items():
+        if ".experts." in name and layer.scheme.inputs == STATIC:
+            layer.scheme = replace(layer.scheme, inputs=DYNAMIC)
+    return layers
+
+
 def load_case(
     case: Case, base: Path, dtype: torch.dtype, ranks: int, weight_only: bool
 ) -> PreTrainedModel:
@@ -72,8 +94,9 @@ def load_case(
     if case.on_load:
         sharded_quantization.quantize(model, case.on_load, ranks, weight_only=weight_only)
     else:
-        layers = oneshot_layers(model) if case.format == ONESHOT else case.layers()
+        layers = oneshot_layers(model) if case.format == ONESHOT else layers_as_run(case)
         sharded_quantization.use_layers(model, layers, ranks, weight_only=weight_only)
+    sharded_quantization.scale_activations(model, case.activation_scales())
     if case.cache_scales:
         sharded_quantization.quantize_cache(model, case.cache())
     return model
@@ -81,17 +104,18 @@ def load_case(
 
 def variants_of(case: Case) -> dict[str, tuple[int, bool]]:
     """By name, a rank count and whether activations stay unquantized."""
-    layers = case.layers().values()
+    layers = layers_as_run(case).values()
     scalings = {
         layer.scheme.inputs.scaling
         for layer in layers
         if layer.scheme.inputs and sharded_quantization.input_rounding(layer, slice(0, 1))
     }
-    if case.on_load == "fp8" or case.format == ONESHOT:
+    if case.on_load in ("int8", "fp8") or case.format == ONESHOT:
         scalings = {"token"}
     if not scalings:
         return {"any": (1, True)}
-    if scalings == {"static"}:
+    head_size = json.loads((case.recipe / "config.json").read_text()).get("head_dim")
+    if scalings == {"static"} or (scalings == {"group"} and head_size == BLOCK[1]):
         return {"any": (1, False), "weight_only_tp2": (2, True)}
     return {f"tp{ranks}": (ranks, False) for ranks in RANKS} | {"weight_only_tp2": (2, True)}
 
@@ -102,19 +126,24 @@ def write_expected(case: Case, base: Path, folder: Path) -> None:
     first = next(iter(exact.values()))
     vocab_size = first.config.vocab_size
     prompts = [random_integers(f"prompt {n}", (n,), 0, vocab_size).tolist() for n in PROMPT_LENGTHS]
+    if routing_margins.routers_of(first):
+        models = list(exact.values())
+        prompts = [routing_margins.find_prompt(models, n + 1, NEW_TOKENS) for n in PROMPT_LENGTHS]
     answers = [greedy(first, prompt, NEW_TOKENS) for prompt in prompts]
 
     def score_all(model: PreTrainedModel) -> torch.Tensor:
         return torch.stack([score(model, *pair) for pair in zip(prompts, answers, strict=True)])
 
     logprobs = {name: score_all(model) for name, model in exact.items()}
+
+    def error_in(dtype: str, name: str) -> dict[str, float]:
+        rounded = load_case(case, base, getattr(torch, dtype), *variants[name])
+        for prompt, answer in zip(prompts, answers, strict=True):
+            routing_margins.require_same_routes(exact[name], rounded, prompt + answer[:-1])
+        return error_of(score_all(rounded), logprobs[name])
+
     errors = {
-        f"{dtype}_error": {
-            name: error_of(
-                score_all(load_case(case, base, getattr(torch, dtype), *how)), logprobs[name]
-            )
-            for name, how in variants.items()
-        }
+        f"{dtype}_error": {name: error_in(dtype, name) for name in variants}
         for dtype in ("bfloat16", "float16")
     }
     folder.mkdir(parents=True, exist_ok=True)

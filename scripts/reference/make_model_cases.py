@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 import sharded_quantization
 from random_checkpoint import DATA, RECIPES, write_checkpoint, write_json
@@ -97,10 +98,30 @@ INT8_RANKS = [1, 2, 4]
 # The likeliest token's least lead. Several times bfloat16's usual error, so that a server in any
 # precision seldom leaves the reference's answer.
 MIN_LEAD = 0.5
+# Of the tests' servers.
+MAX_MODEL_LEN = 256
 
 
-def load(source: Path | str, dtype: torch.dtype, int8_ranks: int | None = None) -> PreTrainedModel:
-    model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype, attn_implementation="eager")
+def pin_frequencies(model: PreTrainedModel, length: int) -> None:
+    """Gives every sequence those of `length` tokens, as --max-model-len does."""
+    for module in model.modules():
+        if getattr(module, "rope_type", None) in ("dynamic", "longrope"):
+            compute = ROPE_INIT_FUNCTIONS[module.rope_type]
+            module.inv_freq, module.attention_scaling = compute(module.config, seq_len=length)
+            module.rope_type = "default"
+
+
+def load(
+    source: Path | str,
+    dtype: torch.dtype,
+    int8_ranks: int | None = None,
+    length: int | None = MAX_MODEL_LEN,
+) -> PreTrainedModel:
+    model = AutoModelForCausalLM.from_pretrained(
+        source, dtype=dtype, attn_implementation="eager", experts_implementation="eager"
+    )
+    if length:
+        pin_frequencies(model, length)
     if int8_ranks:
         sharded_quantization.quantize(model, "int8", int8_ranks)
     return model
@@ -141,7 +162,8 @@ def find_case(models: Sequence[PreTrainedModel], length: int) -> dict[str, list[
 
 
 def write_recipe(recipe: Path, settings: Mapping[str, Any], scratch: Path) -> None:
-    config = AutoConfig.for_model(**COMMON | dict(settings))
+    common = {} if "text_config" in settings else COMMON
+    config = AutoConfig.for_model(**common | dict(settings))
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(scratch)
     recipe.mkdir(parents=True, exist_ok=True)
     (recipe / "config.json").write_text((scratch / "config.json").read_text())

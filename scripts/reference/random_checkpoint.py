@@ -35,6 +35,7 @@ DTYPE_NAMES: dict[np.dtype[Any], str] = {
 
 DATA = Path(__file__).resolve().parents[2] / "tests" / "data"
 RECIPES = DATA / "checkpoints"
+FAMILIES = DATA / "families"
 END_OF_TEXT = "<|end|>"
 
 
@@ -57,7 +58,25 @@ def random_tensor(name: str, shape: Sequence[int]) -> Tensor:
 
 def random_tensors(recipe: Path) -> dict[str, Tensor]:
     shapes = json.loads((recipe / "tensors.json").read_text())
-    return {name: random_tensor(name, shape) for name, shape in shapes.items()}
+    tensors = {name: random_tensor(name, shape) for name, shape in shapes.items()}
+    family = json.loads((recipe / "config.json").read_text())["model_type"]
+    is_gemma = family.startswith("gemma")
+    for name in tensors:
+        # Their embeddings are large and tied, so each token would predict only itself.
+        if (is_gemma or family == "bloom") and name.endswith((".norm.weight", "ln_f.weight")):
+            gains = tensors[name]
+            tensors[name] = np.where(gains < 1, gains, 0.5 - gains)
+        if is_gemma and name.endswith("norm.weight"):
+            tensors[name] = tensors[name] - 1
+        # Routers then see more of the token, and less of what the layers before them rounded.
+        if family in ("mixtral", "qwen3_moe") and "embed_tokens" in name:
+            tensors[name] = tensors[name] * 16
+    return tensors
+
+
+def text_config(config: dict[str, Any]) -> dict[str, Any]:
+    inner: dict[str, Any] = config.get("text_config", config)
+    return inner
 
 
 def to_bfloat16(tensor: Tensor) -> Stored:
@@ -128,4 +147,4 @@ def write_checkpoint(recipe: Path, folder: Path) -> None:
     shutil.copyfile(recipe / "config.json", folder / "config.json")
     write_safetensors(folder / "model.safetensors", random_tensors(recipe))
     config = json.loads((recipe / "config.json").read_text())
-    write_tokenizer(folder / "tokenizer.json", config["vocab_size"])
+    write_tokenizer(folder / "tokenizer.json", text_config(config)["vocab_size"])

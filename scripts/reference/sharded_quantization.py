@@ -17,7 +17,10 @@ from random_checkpoint import Tensor
 from random_layers import BLOCK, FP8_MAX, Layer
 
 MLP_UNIT_COLUMNS = 128
+LEAST_EXPERT_COLUMNS = 512
 INT4_GROUPS = [128, 64, 32, 16]
+ATTENTION_OUTPUTS = ("o_proj", "attn.c_proj", "out_proj", "attention.dense")
+MLP_OUTPUTS = ("down_proj", "mlp.c_proj", "fc_out", "dense_4h_to_h", "w2")
 
 Rounding = Callable[[torch.Tensor], torch.Tensor]
 
@@ -100,16 +103,46 @@ class Linear:
         self.module.forward = functools.partial(forward, shards=shards, bias=self.module.bias)
 
 
+def split_experts(experts: torch.nn.Module, names: Sequence[str]) -> None:
+    """Gives each expert the gate, up and down layers of its checkpoint, by their `names` there."""
+    for index, down in enumerate(experts.down_proj):
+        layers = torch.nn.ModuleDict()
+        for name, weights in zip(names, [*experts.gate_up_proj[index].chunk(2), down], strict=True):
+            layers[name] = torch.nn.Linear(1, 1, bias=False)
+            layers[name].weight.data = weights
+        experts.add_module(str(index), layers)
+
+    def mix(x: torch.Tensor, chosen: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        total = torch.zeros_like(x)
+        for index in chosen.unique().tolist():
+            gate, up, down = experts.get_submodule(str(index)).values()
+            tokens, places = torch.where(chosen == index)
+            results = down(experts.act_fn(gate(x[tokens])) * up(x[tokens]))
+            total[tokens] += (results * weights[tokens, places, None]).to(x.dtype)
+        return total
+
+    experts.forward = mix
+
+
 def linears(model: PreTrainedModel, ranks: int) -> Iterator[Linear]:
+    """Under their names in a checkpoint."""
+    mixtral = model.config.model_type == "mixtral"
+    for experts in [module for name, module in model.named_modules() if name.endswith(".experts")]:
+        split_experts(
+            experts, ["w1", "w3", "w2"] if mixtral else ["gate_proj", "up_proj", "down_proj"]
+        )
     for name, module in model.named_modules():
         if isinstance(module, torch.nn.Linear | Conv1D):
             weights = module.weight.T if isinstance(module, Conv1D) else module.weight
             unit = width = weights.shape[1]
-            if name.endswith(("o_proj", "attn.c_proj")):
+            if name.endswith(ATTENTION_OUTPUTS):
                 unit = width // model.config.num_attention_heads
-            elif name.endswith(("down_proj", "mlp.c_proj")):
+            elif name.endswith(MLP_OUTPUTS):
                 unit = MLP_UNIT_COLUMNS
-            yield Linear(name, module, weights, unit, cuts(width, unit, ranks))
+            narrow = ".experts." in name and width // ranks < LEAST_EXPERT_COLUMNS
+            sharing = 1 if narrow and model.config.num_experts >= ranks else ranks
+            stored = name.replace(".mlp.", ".block_sparse_moe.") if mixtral else name
+            yield Linear(stored, module, weights, unit, cuts(width, unit, sharing))
 
 
 def quantize(model: PreTrainedModel, scheme: str, ranks: int, *, weight_only: bool = False) -> None:
@@ -143,6 +176,13 @@ def use_layers(
                     weights = values[:, cut].to(model.dtype) * scales[:, cut].to(model.dtype)
                     shards.append(Shard(cut, weights.double()))
             linear.run_as(shards)
+
+
+def scale_activations(model: PreTrainedModel, scales: Mapping[str, Tensor]) -> None:
+    """As AWQ does to the modules of these names."""
+    for name, values in scales.items():
+        divisors = torch.from_numpy(values).to(model.dtype)
+        model.get_submodule(name).register_forward_hook(lambda _, __, y, by=divisors: y / by)
 
 
 @dataclass

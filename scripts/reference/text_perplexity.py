@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, PreTrainedModel
 
 
 def windows_of(text: Path, model: Path, window: int) -> list[list[int]]:
@@ -25,6 +25,10 @@ def perplexity(folder: Path, windows: Sequence[Sequence[int]]) -> float:
     )
     if any(loading.values()):
         raise ValueError(f"transformers does not load {folder} as it is: {loading}")
+    return perplexity_of_model(model, windows)
+
+
+def perplexity_of_model(model: PreTrainedModel, windows: Sequence[Sequence[int]]) -> float:
     loss = 0.0
     with torch.no_grad():
         for window in windows:

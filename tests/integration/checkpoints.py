@@ -7,9 +7,10 @@ import numpy as np
 
 import random_checkpoint
 from format_cases import CASES, FORMATS
-from random_checkpoint import DATA, RECIPES
+from random_checkpoint import DATA, FAMILIES, RECIPES, text_config
 
 NAMES = sorted(recipe.name for recipe in RECIPES.iterdir())
+FAMILY_NAMES = sorted(recipe.name for recipe in FAMILIES.iterdir())
 # By prompt text: its ids, the greedy answer and its text, and each position's likeliest tokens.
 REAL_MODEL_CASES = json.loads((DATA / "smollm2.json").read_text())
 # The reference of a W8A8 checkpoint on 2 ranks, had its activations not been quantized.
@@ -17,21 +18,24 @@ WEIGHT_ONLY = "weight_only_tp2"
 
 
 class Checkpoint:
-    """A two-layer random checkpoint, written to a folder that a test may then edit."""
+    """A small random checkpoint, written to a folder that a test may then edit."""
 
     def __init__(self, name: str, folder: Path):
-        self._write(RECIPES / name, RECIPES / name, folder)
+        recipe = (RECIPES if name in NAMES else FAMILIES) / name
+        self._write(recipe, recipe, folder)
 
     def _write(self, recipe: Path, results: Path, folder: Path):
         self.folder, self._recipe, self._results = folder, recipe, results
+        self.name = results.name
         random_checkpoint.write_checkpoint(recipe, folder)
         self.config = json.loads((folder / "config.json").read_text())
-        self.vocab_size = self.config["vocab_size"]
+        self.vocab_size = text_config(self.config)["vocab_size"]
         expected = json.loads((results / "expected.json").read_text())
         self.prompts = expected["prompts"]
         self.answers = expected["answers"]
         self.bfloat16_error = expected["bfloat16_error"]
         self.float16_error = expected.get("float16_error")
+        self.perplexity = expected.get("perplexity")
 
     def logprobs(self, variant="unquantized"):
         """The float32 reference, as [prompt, position in the answer, token]."""

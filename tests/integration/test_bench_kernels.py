@@ -67,6 +67,21 @@ def test_experts_are_timed_by_the_weights_that_are_in_use(build, llama, device):
         assert timings["float", rows]["bytes"] == 2 * 64 * (in_use * 3 * 128 + 4 + 2 * rows)
 
 
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [
+        ("bloom", GEMMS | OTHERS),
+        ("gemma2", GEMMS | OTHERS),
+        ("mixtral", (GEMMS | OTHERS | {"experts"}) - {"mlp_up", "mlp_down", "activation"}),
+    ],
+)
+def test_a_family_has_the_kernels_of_its_layers(build, checkpoint_named, name, kernels):
+    folder = checkpoint_named(name).folder
+    result = bench(build, folder, device="cpu", forms="float,greedy", rows=1, contexts=9, json=True)
+    assert result.returncode == 0, result.stderr
+    assert {timing["kernel"] for timing in json.loads(result.stdout)["timings"]} == kernels
+
+
 def test_the_table_has_the_chosen_cases_of_the_default_shape_that_fit(build):
     result = bench(
         build, device="cpu", kernels="decode_attention", forms="fp8", rows=256, contexts="1,1000000"

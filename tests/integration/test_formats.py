@@ -32,6 +32,9 @@ PRINCIPAL = [
     "gptq_act_order",
     "marlin",
     "squeezellm",
+    "experts_fp8_block",
+    "experts_on_load_int8",
+    "experts_awq",
 ]
 WITH_GRAPHS = [
     ("ct_mixed", 2),
@@ -39,6 +42,9 @@ WITH_GRAPHS = [
     ("fp8_block", 1),
     ("gptq_act_order", 3),
     ("awq", 2),
+    ("experts_fp8_block", 1),
+    ("experts_on_load_int8", 2),
+    ("experts_awq", 3),
 ]
 
 
@@ -168,6 +174,11 @@ def swapped_scales(stored):
     stored[k], stored[v] = stored[v], stored[k]
 
 
+def swapped_experts(stored):
+    one, other = (f"model.layers.2.mlp.experts.{index}.down_proj.weight" for index in (3, 4))
+    stored[one], stored[other] = stored[other], stored[one]
+
+
 def ignored_g_idx(stored):
     stored["model.layers.1.mlp.down_proj.g_idx"].sort()
 
@@ -183,6 +194,7 @@ def ignored_cache_scales(stored):
     [
         ("gptq", wrong_zero_point),
         ("fp8_static", swapped_scales),
+        ("experts_fp8_block", swapped_experts),
         ("gptq_act_order", ignored_g_idx),
         ("ct_cache", ignored_cache_scales),
     ],

@@ -1,4 +1,4 @@
-"""The formats whose libraries are not on PyPI, and the checkpoints that are not quantized."""
+"""The checkpoints that no library writes, and those that are not quantized."""
 
 import json
 import shutil
@@ -16,7 +16,9 @@ def save(case: Case, folder: Path) -> None:
     write_stored(folder / "model.safetensors", case.stored())
     if case.format == SQUEEZELLM:
         (folder / "quant_config.json").write_text(json.dumps({"wbits": 4}))
-    if case.format == FP8:
+    if case.config:
+        set_quantization_config(folder, case.config)
+    elif case.format == FP8:
         assert case.scheme
         assert case.scheme.inputs
         settings: dict[str, Any] = {
