@@ -6,7 +6,7 @@
 namespace weft::grammar {
 
 CharSet::CharSet(std::vector<Range> ranges) {
-  std::sort(ranges.begin(), ranges.end());
+  std::ranges::sort(ranges);
   for (const Range& range : ranges) {
     if (!ranges_.empty() && range.first <= ranges_.back().last + 1) {
       ranges_.back().last = std::max(ranges_.back().last, range.last);

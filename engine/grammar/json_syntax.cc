@@ -15,7 +15,7 @@ namespace {
 constexpr int kMaxIndentSpaces = 24;
 constexpr int kMaxIndentTabs = 6;
 
-std::string quoted(std::string_view text) {
+std::string as_json(std::string_view text) {
   std::string json = "\"";
   for (const char next : text) {
     if (next == '"' || next == '\\') json += '\\';
@@ -63,7 +63,7 @@ Term JsonSyntax::string_other_than(const std::vector<Member>& members) {
   std::vector<std::u32string> names;
   std::u32string used;
   for (const Member& member : members) used += names.emplace_back(code_points(member.name));
-  std::sort(names.begin(), names.end());
+  std::ranges::sort(names);
   const CharSet alphabet = CharSet::of(used) & plain_chars();
   return rules_.add({{rules_.text("\""), rest_other_than(names, 0, alphabet)}});
 }
@@ -130,7 +130,7 @@ Term JsonSyntax::object(const Object& object) {
   };
   for (int place = listed - 1; place >= 0; --place) {
     const Member& member = object.members[place];
-    const std::string name = quoted(member.name);
+    const std::string name = as_json(member.name);
     for (int done = 0; done <= std::min(place, counted); ++done) {
       Alternatives ways;
       if (done < count.max) {

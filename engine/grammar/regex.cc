@@ -154,8 +154,8 @@ class Nfa {
         open.emplace_back(next, has_ended || state.kind == Kind::kAtEnd);
       }
     }
-    std::sort(key.begin(), key.end());
-    key.erase(std::unique(key.begin(), key.end()), key.end());
+    std::ranges::sort(key);
+    key.erase(std::ranges::unique(key).begin(), key.end());
     return key;
   }
 
@@ -168,8 +168,8 @@ class Nfa {
         cuts.insert(cuts.end(), {first, last + 1});
       }
     }
-    std::sort(cuts.begin(), cuts.end());
-    cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+    std::ranges::sort(cuts);
+    cuts.erase(std::ranges::unique(cuts).begin(), cuts.end());
     std::map<std::vector<int>, std::vector<CharSet::Range>> moves;
     for (std::size_t i = 1; i < cuts.size(); ++i) {
       effort_.spend(key.size() / 4);

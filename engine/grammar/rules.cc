@@ -126,8 +126,8 @@ void Rules::define(const Term& rule, Alternatives alternatives, const CharSet& f
     std::erase(terms, text(""));
     for (const Term& term : terms) effort_.spend(4 + (term.text.size() + term.ebnf.size()) / 16);
   }
-  std::sort(alternatives.begin(), alternatives.end());
-  alternatives.erase(std::unique(alternatives.begin(), alternatives.end()), alternatives.end());
+  std::ranges::sort(alternatives);
+  alternatives.erase(std::ranges::unique(alternatives).begin(), alternatives.end());
   rules_[rule.rule] = {std::move(alternatives), followers};
 }
 

@@ -51,7 +51,7 @@ Term SchemaRules::add(std::string_view schema_json) {
     const auto is_false = [](const Subschema* part) { return part->types == Types{0}; };
     return !productive[one.second.rule] && std::ranges::none_of(one.first.parts(), is_false);
   };
-  const auto innermost = std::find_if(values_.rbegin(), values_.rend(), is_to_blame);
+  const auto innermost = std::ranges::find_if(values_.rbegin(), values_.rend(), is_to_blame);
   refuse_at(innermost == values_.rend() ? "#" : innermost->first.path(),
             "no value can be written: its keywords rule each other out, or it requires itself");
 }

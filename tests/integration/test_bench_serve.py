@@ -57,6 +57,14 @@ def test_weft_gets_the_lengths_that_were_set(bench, real, backend):
     assert report["output_throughput"] == pytest.approx(3 * 5 / report["duration"])
 
 
+@pytest.mark.parametrize("backend", ["grpc", "openai", "openai-chat"])
+def test_a_schema_binds_every_answer(bench, real, backend):
+    options = {"num_prompts": 2, "random_output_len": 9, "json_schema": '{"const": 7}'}
+    report = bench(**address_flags(real, backend), **options)
+    assert report["completed"] == report["completed_with_other_length"] == 2
+    assert report["total_output_tokens"] <= 2 * len([" ", "7", "end"])
+
+
 def test_the_totals_are_the_servers_own(bench, server):
     before = server.status()
     report = bench(server=server.address, num_prompts=200, random_range_ratio=0.5)

@@ -156,6 +156,35 @@ def test_patterns_match_in_python(walk):
             assert re.fullmatch(pattern, text), (pattern, text)
 
 
+def random_regex(rng, depth=0):
+    def piece():
+        if rng.random() < 0.1:
+            return rng.choice("^$")
+        if depth < 2 and rng.random() < 0.3:
+            start = rng.choice(["(", "(?:", "(?:", "(?=", "(?!"])
+            atom = start + random_regex(rng, depth + 1) + ")"
+        else:
+            atom = rng.choice([*'ab1é" .', r"\n", r"\\", r"\d", r"\S", r"\W", "[^a]", '[a-c"]'])
+        return atom + rng.choice(["", "", "", "", "?", "*", "+?", "{2}", "{0,4}", "{3,}"])
+
+    runs = ("".join(piece() for _ in range(rng.randint(1, 3))) for _ in range(rng.randint(1, 2)))
+    return "|".join(runs)
+
+
+def test_random_regexes_are_refused_or_matched_as_a_whole_and_in_a_string(walk):
+    rng = random.Random(3)
+    patterns = [random_regex(rng) for _ in range(150)]
+    schemas = [{"pattern": pattern, "maxLength": 8} for pattern in patterns]
+    wholes = walk("qwen", [{"regex": pattern, "walks": 8} for pattern in patterns])
+    strings = walk("qwen", [{"schema": json.dumps(one), "walks": 8} for one in schemas])
+    for pattern, schema, whole, string in zip(patterns, schemas, wholes, strings, strict=True):
+        # Python's own matching takes exponential time on some long texts.
+        for text in (text for text in whole["texts"] if len(text) <= 12):
+            assert re.fullmatch(pattern, text), (pattern, text)
+        check(schema, string["texts"])
+    assert sum(bool(whole["texts"]) for whole in wholes) > 80
+
+
 class Colour(enum.Enum):
     RED = "red"
     GREEN = "green"

@@ -53,6 +53,11 @@ def test_a_separate_project_uses_each_library_and_each_header(prefix, llama, tmp
         server.close()
 
 
+def test_the_licences_of_what_is_compiled_in_are_installed(prefix):
+    for name in ["xgrammar/LICENSE", "xgrammar/NOTICE", "dlpack/LICENSE", "picojson/LICENSE"]:
+        assert "Copyright" in (prefix / "share/doc/weft" / name).read_text()
+
+
 def test_the_package_names_neither_the_checkout_nor_the_build(prefix, build):
     files = list(prefix.rglob("*.cmake"))
     assert files
