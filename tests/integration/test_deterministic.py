@@ -131,6 +131,8 @@ def test_without_the_flag_a_gpu_rounds_differently(start, llama, form, ranks):
     [
         ("llama", {"quantization": "fp8", "kv_cache_dtype": "fp8"}),
         ("llama", {"quantization": "int4"}),
+        ("gemma2", {}),
+        ("qwen3_moe", {"quantization": "fp8"}),
     ],
 )
 def test_it_holds_for_other_formats_and_families(start, checkpoint_named, name, options):
