@@ -94,7 +94,7 @@ def parse_options() -> argparse.Namespace:
     add("--rows", counts(), "1,8,16,32,64,128,512,4096", "of layer")
     loads = [[128, 128, 1024], [1000, 250, 256]]
     parser.add_argument(
-        "--deterministic-loads", nargs="+", type=counts(3), default=loads, help=f"as --loads {loads}"
+        "--deterministic-loads", nargs="+", type=counts(3), default=loads, help=f"likewise {loads}"
     )
     add("--deterministic-seqs", count, 256, "that run at once in that part")
     add("--kernel-duration", float, 0.02, "seconds for each timing of attention and layer")

@@ -17,11 +17,11 @@ T round_trip(const T& value) {
 // A structured binding names every member, so a new one fails to compile here until it is sent.
 auto members(const ExecutorOptions& options) {
   const auto& [folder, format, dtype, quantization, kv, length, seqs, tokens, logprobs, graphs,
-               overlap] = options;
+               overlap, deterministic] = options;
   const auto& [schedule, reduce, chunks, ratio, min_tokens, streams, sms] = overlap;
   // The folder does not travel: each worker has its own.
   return std::tuple(format, dtype, quantization, kv, length, seqs, tokens, logprobs, graphs,
-                    schedule, reduce, chunks, ratio, min_tokens, streams, sms);
+                    schedule, reduce, chunks, ratio, min_tokens, streams, sms, deterministic);
 }
 
 auto members(const KvBudget& budget) {
@@ -68,7 +68,7 @@ TEST(Wire, OptionsSurviveTheTripAndZeroIsNotUnset) {
   EXPECT_TRUE(survives(ExecutorOptions{}));
   EXPECT_TRUE(survives(ExecutorOptions{
       "/not/utf-8/\xff", LoadFormat::kDummy, DType::kF32, Quantization::kInt4, KvCacheDType::kFp8,
-      1, 2, 3, 4, false, OverlapOptions{Schedule::kOff, Reduce::kNccl, 5, 0.3, 0, 6, 7}}));
+      1, 2, 3, 4, false, OverlapOptions{Schedule::kOff, Reduce::kNccl, 5, 0.3, 0, 6, 7}, true}));
   EXPECT_TRUE(survives(KvBudget{}));
   EXPECT_TRUE(survives(KvBudget{0.5, 2, 1ULL << 36, 0.25}));
   EXPECT_EQ(round_trip(KvCapacity{3, 4}), (KvCapacity{3, 4}));
