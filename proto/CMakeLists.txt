@@ -1,3 +1,6 @@
+# All that scripts/lint has to build.
+add_custom_target(protos)
+
 # Compiles PROTO, a path below this folder, into the library weft::NAME.
 function(weft_proto_library name proto)
   string(REGEX REPLACE "\\.proto$" "" stem "${CMAKE_CURRENT_BINARY_DIR}/${name}/${proto}")
@@ -13,6 +16,7 @@ function(weft_proto_library name proto)
   target_include_directories(weft_${name} SYSTEM PUBLIC "$<BUILD_INTERFACE:${out}>")
   target_link_libraries(weft_${name} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
   add_library(weft::${name} ALIAS weft_${name})
+  add_dependencies(protos weft_${name})
 endfunction()
 
 weft_proto_library(api_proto weft/v1/inference.proto)

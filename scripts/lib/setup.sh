@@ -109,6 +109,11 @@ unpack_program() {
 
 apt_has() { [[ $(apt-cache show "$1" 2>/dev/null) ]]; }
 
+# Version 22 does not search the system's headers, where 19 spends most of its time.
+clang_tidy_package() {
+  if apt_has clang-tidy-22; then echo clang-tidy-22; else echo clang-tidy-19; fi
+}
+
 need_promtool() {
   [[ -x $deps/bin/promtool ]] && return
   as_root apt-get update -qq
@@ -202,8 +207,10 @@ configure() {
   cmake -S "$root" --log-level=WARNING --preset "$@"
 }
 
-# Usage: PRESET.
+parallel_jobs() { echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"; }
+
+# Usage: PRESET [CMAKE OPTIONS].
 build() {
   say "Building ($1)"
-  (cd "$root" && cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}")
+  (cd "$root" && cmake --build --preset "$@" --parallel "$(parallel_jobs)")
 }
