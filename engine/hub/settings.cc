@@ -27,7 +27,7 @@ std::string variable(std::initializer_list<const char*> names, const std::string
 
 // A container's user may have no home, and then shares /tmp.
 fs::path home_folder() {
-  if (const std::string home = variable({"HOME"}); !home.empty()) return home;
+  if (std::string home = variable({"HOME"}); !home.empty()) return home;
   const passwd* user = getpwuid(getuid());
   return user != nullptr ? user->pw_dir : fs::temp_directory_path();
 }

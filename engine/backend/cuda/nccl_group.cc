@@ -178,6 +178,7 @@ class NcclGroup final : public Communicator {
   void connect_pairs(const Matrix& terms, Stream& stream) {
     if (std::exchange(pairs_connected_, true)) return;
     std::vector<Rooted> pieces;
+    pieces.reserve(size());
     for (int peer = 0; peer < size(); ++peer) {
       pieces.push_back({terms.slice_rows({peer, peer + 1}).slice_cols({1, 2}), peer});
     }

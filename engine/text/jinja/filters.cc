@@ -134,7 +134,8 @@ Value to_int(const Call& call) {
   if (call.subject.is(kString)) {
     const int64_t base = base_value.is_given() ? base_value.as_integer() : 10;
     if (base < 2 || base > 36) fail("the base must be from 2 to 36");
-    const auto integer = parse<int64_t>(call.subject.as_string(), call.sandbox, int(base));
+    const auto integer =
+        parse<int64_t>(call.subject.as_string(), call.sandbox, static_cast<int>(base));
     if (integer) return Value::integer(*integer);
   }
   const auto real = real_of(call.subject, call.sandbox);

@@ -57,8 +57,9 @@ TEST(Quote, GivesOneLineOfUtf8) {
 
 TEST(Logprobs, WhatJsonCannotSayBecomesOpenAisFloor) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
   const AnswerToken tokens[] = {
-      {.id = 0, .logprob = -kInfinity, .top = {{1, -0.5F}, {kFakeVocab, kInfinity - kInfinity}}}};
+      {.id = 0, .logprob = -kInfinity, .top = {{1, -0.5F}, {kFakeVocab, kNan}}}};
   std::string json;
   http::append_completion_logprobs(json, tokens, fake_served_model());
   EXPECT_EQ(json, R"({"tokens":["A"],"token_logprobs":[-9999],"top_logprobs":[{"B":-0.5,)" +
