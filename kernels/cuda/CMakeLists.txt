@@ -48,7 +48,8 @@ list(FILTER hopper INCLUDE REGEX "^90a")
 add_subdirectory(gemm)
 
 if(WEFT_CUDA_HOPPER)
-  weft_kernel_objects(weft_attention_hopper "${hopper}" attention/hopper/prefill.cu)
+  weft_kernel_objects(weft_attention_hopper "${hopper}"
+    attention/hopper/invariant.cu attention/hopper/prefill.cu)
 endif()
 set_source_files_properties(attention/attention.cu PROPERTIES
   COMPILE_DEFINITIONS WEFT_HAS_HOPPER_CODE=$<BOOL:${WEFT_CUDA_HOPPER}>)

@@ -228,5 +228,33 @@ TEST_F(AttentionTest, CudaNamesWhatItCannotRun) {
   EXPECT_THAT(error_of([&] { stream().launch(make({}, DType::kF32).op); }), HasSubstr("float16"));
 }
 
+// A GPU then splits contexts at fixed positions: among blocks if few rows decode, and else in turn.
+TEST_F(AttentionTest, IsRightOnABatchInvariantStream) {
+  device().make_batch_invariant();
+  const auto invariant = device().make_stream(StreamRole::kCompute);
+  const auto expect_right = [&](const Case& c, DType dtype) {
+    const Problem problem = make(c, dtype);
+    stream().synchronize();
+    invariant->launch(problem.op);
+    invariant->synchronize();
+    expect_written(problem);
+  };
+  const std::vector<Sequence> few{{1, 1024}, {1, 1025}, {1, 0}, {1, 7}, {1, 3100}, {50, 2070}};
+  for (int turn = 0; const int head_size : {64, 80, 96, 128, 256}) {
+    Case c{.heads = {3, 2, head_size, 3, 1}, .sequences = few, .window = turn % 2 * 1030};
+    expect_right(c, turn++ % 3 == 0 ? DType::kF16 : DType::kBF16);
+    if (!on_cuda()) return;
+    c.fp8 = true;
+    c.cache_scale = 0.02F;
+    expect_right(c, DType::kBF16);
+  }
+  // More spans than blocks that share them, too many rows to share any, and no room for the parts.
+  expect_right({.sequences = {{1, 40'000}}}, DType::kBF16);
+  expect_right({.sequences = std::vector<Sequence>(40, {1, 2100})}, DType::kBF16);
+  Case wide{.heads = {128, 1, 128, 128}, .sequences = std::vector<Sequence>(31, {1, 9})};
+  wide.sequences.push_back({1, 29'000});
+  expect_right(wide, DType::kBF16);
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -13,6 +13,8 @@ namespace weft::cuda::attention {
 void launch_decode(const Attention& op, const Launcher& launcher);
 void launch_prefill(const Attention& op, const Launcher& launcher);
 void launch_hopper_prefill(const Attention& op, const Launcher& launcher);
+// Takes the segments that decode too.
+void launch_hopper_invariant(const Attention& op, const Launcher& launcher);
 
 // Calls body(F{}) with the operator's Format. The commonest sizes have a second kernel, which
 // spends no registers on score rules.

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "weft/kernels/cuda/attention/hopper/queries.cuh"
-#include "weft/kernels/cuda/attention/warp_attention.cuh"
+#include "weft/kernels/cuda/attention/hopper/spans.cuh"
 
 namespace weft::cuda::attention::hopper {
 
@@ -112,17 +112,62 @@ class GroupAttention {
     for (int slot = 0; slot < 2; ++slot) softmaxes_[slot].sum += sums[slot];
   }
 
+  // After the last step, and before any of the following.
+  __device__ void add_up_lanes() {
+#pragma unroll
+    for (Softmax& softmax : softmaxes_) {
+      softmax.sum += __shfl_xor_sync(kAllLanes, softmax.sum, 1);
+      softmax.sum += __shfl_xor_sync(kAllLanes, softmax.sum, 2);
+    }
+  }
+
+  // `carry` is this thread's first quad among Spans::carries.
+  __device__ void leave_carry(float4* carry) const {
+    *carry = {softmaxes_[0].reference, softmaxes_[0].sum, softmaxes_[1].reference,
+              softmaxes_[1].sum};
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 2; i += 4) {
+      carry[(1 + i / 4) * kAttendingThreads] = {out_[i], out_[i + 1], out_[i + 2], out_[i + 3]};
+    }
+  }
+
+  __device__ void fold_in(const float4* carry) {
+    const float4 both = *carry;
+    const Fold upper({both.x, both.y}, softmaxes_[0]);
+    const Fold lower({both.z, both.w}, softmaxes_[1]);
+    softmaxes_[0] = upper.softmax();
+    softmaxes_[1] = lower.softmax();
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 2; i += 4) {
+      const float4 earlier = carry[(1 + i / 4) * kAttendingThreads];
+      out_[i] = upper(earlier.x, out_[i]);
+      out_[i + 1] = upper(earlier.y, out_[i + 1]);
+      out_[i + 2] = lower(earlier.z, out_[i + 2]);
+      out_[i + 3] = lower(earlier.w, out_[i + 3]);
+    }
+  }
+
+  // part_of(query) is its place among Spans::parts, or null.
+  template <typename PartOf>
+  __device__ void leave_parts(PartOf part_of) {
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      float4* part = part_of(query_of(slot));
+      if (part == nullptr) continue;
+      if (lane_index() % 4 == 0) *reinterpret_cast<Softmax*>(part) = softmaxes_[slot];
+      float2* pairs = reinterpret_cast<float2*>(part + 1) + lane_index() % 4;
+#pragma unroll
+      for (int i = 0; i < kHeadSize / 4; i += 2) {
+        pairs[2 * i] = {of_slot(out_, slot, i), of_slot(out_, slot, i + 1)};
+      }
+    }
+  }
+
   // Lays out each line of the warp's results in `rows`, and then calls take(line).
   template <typename Take>
   __device__ void finish(float value_scale, Lines rows, Take take) {
-    float factors[2];
-#pragma unroll
-    for (int slot = 0; slot < 2; ++slot) {
-      float sum = softmaxes_[slot].sum;
-      sum += __shfl_xor_sync(kAllLanes, sum, 1);
-      sum += __shfl_xor_sync(kAllLanes, sum, 2);
-      factors[slot] = sum == 0 ? 0 : __fdividef(value_scale, sum);  // Padding has no keys.
-    }
+    const float factors[] = {output_factor(softmaxes_[0], value_scale),
+                             output_factor(softmaxes_[1], value_scale)};
 #pragma unroll
     for (int k = 0; k < kSlices; ++k) {
       Fragment slice;

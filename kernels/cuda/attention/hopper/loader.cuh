@@ -5,22 +5,25 @@
 #include <numbers>
 
 #include "weft/kernels/cuda/attention/hopper/pages.cuh"
+#include "weft/kernels/cuda/attention/hopper/spans.cuh"
 
 namespace weft::cuda::attention::hopper {
 
-// Blocks draw numbers from a counter, one for each KV head of each tile that plan.h counts.
+// Blocks draw numbers from a counter, one for each split of each KV head of each tile that plan.h
+// counts.
 struct Tickets {
   int* counter;
   int count;
 };
 
-template <typename F>
+template <typename F, bool kSpans>
 class Loader {
  public:
   __device__ Loader(const Attention& op, const Maps& maps, const Tickets& tickets,
-                    Shared<F>& shared, int warp)
+                    const Spans& spans, Shared<F>& shared, int warp)
       : op_(op),
         tickets_(tickets),
+        spans_(spans),
         shared_(shared),
         warp_(warp),
         pages_(op.cache, maps, shared, warp) {}
@@ -28,7 +31,9 @@ class Loader {
   __device__ void run() {
     draw();
     for (int ticket = share_drawn(); ticket < tickets_.count; ticket = share_drawn()) {
-      load(ticket / op_.heads.kv_heads, ticket % op_.heads.kv_heads);
+      const int splits = kSpans ? spans_.splits : 1;
+      const int place = ticket / splits;
+      load(place / op_.heads.kv_heads, place % op_.heads.kv_heads, ticket % splits);
     }
     pages_.flush();
     acquire_job().steps = {};
@@ -39,6 +44,15 @@ class Loader {
   using Group = QueryGroup<F::kHeadSize>;
   static constexpr int kStepKeys = Tiling<F>::kStepKeys;
   static constexpr int kPageKeys = Tiling<F>::kPageKeys;
+
+  // What makes a job.
+  struct Order {
+    int kv_head;
+    int first_query;
+    Range steps;
+    int span = 0;  // From the tile's first.
+    Job::Ending ending = Job::kResult;
+  };
 
   // Every block ends on one ticket too many, and the last of those resets the counter.
   __device__ void draw() {
@@ -71,7 +85,7 @@ class Loader {
     }
   }
 
-  __device__ void load(int tile, int kv_head) {
+  __device__ void load(int tile, int kv_head, int split) {
     find_owner(tile);
     const Group group(op_, segment(owner_), kv_head);
     // Backwards, since a segment's last tiles have the most keys and should not start last.
@@ -80,9 +94,34 @@ class Loader {
     const int first_query = (tiles_left - 1) * kPrefillQueries;
     const Range oldest = group.keys_of(first_query);
     const Range newest = group.keys_of(min(first_query + kPrefillQueries, group.size()) - 1);
-    const Range sound{group.keys_of(0).begin, segment(owner_).context};
     // Padding takes one step, in which it sees nothing.
     const Range steps{oldest.begin / kStepKeys, max(ceil_div(newest.end, kStepKeys), 1)};
+    const Order whole{kv_head, first_query, steps};
+    kSpans ? load_spans(whole, oldest, newest, split) : load_job(whole, oldest, newest, true);
+  }
+
+  __device__ void load_spans(const Order& whole, Range oldest, Range newest, int split) {
+    const Range steps = whole.steps;
+    constexpr int kSpanSteps = kSpanKeys / kStepKeys;
+    const Range spans = Spans::of({oldest.begin, newest.end});
+    const bool shared = spans_.are_shared(spans);
+    if (split >= (shared ? spans.size() : 1)) return draw();
+    const int stride = shared ? spans_.splits : 1;
+#pragma unroll 1
+    for (int span = spans.begin + split; span < spans.end; span += stride) {
+      const bool last = span + stride >= spans.end;
+      const Range own{max(span * kSpanSteps, steps.begin), min((span + 1) * kSpanSteps, steps.end)};
+      const Job::Ending ending = shared ? Job::kPart : last ? Job::kResult : Job::kCarry;
+      load_job({whole.kv_head, whole.first_query, own, span - spans.begin, ending}, oldest, newest,
+               last);
+    }
+  }
+
+  // `oldest` and `newest` are the keys of the tile's first and last query.
+  __device__ void load_job(const Order& order, Range oldest, Range newest, bool ends_ticket) {
+    const Range steps = order.steps;
+    const Range sound{Group(op_, segment(owner_), order.kv_head).keys_of(0).begin,
+                      segment(owner_).context};
     const std::int32_t* blocks = op_.batch.block_table + segment(owner_).first_block;
 
 #pragma unroll 1
@@ -91,14 +130,14 @@ class Loader {
       Page<F> page;
       if (key + kPageKeys > oldest.begin && key < newest.end) {
         constexpr int kBlockPages = kKvBlockTokens / kPageKeys;
-        const int head = blocks[key / kKvBlockTokens] * op_.heads.kv_heads + kv_head;
+        const int head = blocks[key / kKvBlockTokens] * op_.heads.kv_heads + order.kv_head;
         page = {head * kBlockPages + warp_ % kBlockPages,
                 {max(sound.begin - key, 0), min(sound.end - key, kPageKeys)}};
       }
       // No sooner, or a block would hold on to a tile for which another has time.
-      if (step + 1 == steps.end) draw();
+      if (ends_ticket && step + 1 == steps.end) draw();
       pages_.template bring<kKeys>(page);
-      if (step == steps.begin) post(kv_head, first_query, steps, {newest.begin, oldest.end});
+      if (step == steps.begin) post(order, {newest.begin, oldest.end});
       pages_.template bring<kValues>(page);
     }
   }
@@ -126,10 +165,11 @@ class Loader {
   }
 
   // Each thread describes one query, and its warp copies it.
-  __device__ void post(int kv_head, int first_query, Range steps, Range common_keys) {
+  __device__ void post(const Order& order, Range common_keys) {
     static_assert(kGroupThreads == kPrefillQueries);
+    const int kv_head = order.kv_head;
     const Group group(op_, segment(owner_), kv_head);
-    const int wanted = first_query + threadIdx.x;
+    const int wanted = order.first_query + threadIdx.x;
     const int query = min(wanted, group.size() - 1);
     const auto scale_in = [&](const float* scales) { return scales ? scales[kv_head] : 1; };
     const float key_scale = scale_in(op_.cache.key_scales);
@@ -138,11 +178,16 @@ class Loader {
     const float slope = sloped ? op_.alibi.slopes[group.head_of(query)] : 0;
     Job& job = acquire_job();
     copy_queries(group.head_in(op_.queries, query));
-    job.queries[threadIdx.x] = {group.keys_of(query),
-                                query == wanted ? group.head_in(op_.out, query) : nullptr};
+    std::byte* out = group.head_in(op_.out, query);
+    if (kSpans && order.ending == Job::kPart) {
+      const int index = segment(owner_).first_row * op_.heads.query_heads + group.head_of(query);
+      out = reinterpret_cast<std::byte*>(spans_.part(index, order.span, F::kHeadSize));
+    }
+    job.queries[threadIdx.x] = {group.keys_of(query), query == wanted ? out : nullptr};
     if (sloped) job.slopes[threadIdx.x] = slope;
     if (threadIdx.x == 0) {
-      job.steps = steps;
+      job.steps = order.steps;
+      if constexpr (kSpans) job.ending = order.ending, job.resumes = order.span > 0;
       job.common_keys = common_keys;
       job.score_scale = op_.scale * key_scale * std::numbers::log2e_v<float>;
       job.value_scale = value_scale;
@@ -154,6 +199,7 @@ class Loader {
 
   const Attention& op_;
   const Tickets& tickets_;
+  const Spans& spans_;
   Shared<F>& shared_;
   int warp_;
   Pages<F> pages_;

@@ -13,6 +13,7 @@ namespace weft::cuda::attention::hopper {
 
 inline constexpr int kWarpQueries = 16;
 inline constexpr int kAttendingWarps = kPrefillQueries / kWarpQueries;
+inline constexpr int kAttendingThreads = kAttendingWarps * kWarpSize;
 
 // Heads in 16 bits: the first line of every head, then the second, and so on. The last line may be
 // in part unused.
@@ -47,8 +48,11 @@ __device__ inline void pass(Meeting meeting, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(static_cast<int>(meeting)), "r"(threads) : "memory");
 }
 
-// A tile of queries on its way through its keys.
+// A tile of queries on its way through its keys, or through one span of them.
 struct Job {
+  // Where its sums go. For kPart, each query's `out` is its place among Spans::parts.
+  enum Ending : int { kResult, kCarry, kPart };
+
   struct alignas(16) Query {
     Range keys;
     std::byte* out;  // Null past the segment's end.
@@ -58,6 +62,8 @@ struct Job {
   Range common_keys;  // That all queries see.
   float score_scale;
   float value_scale;
+  Ending ending;
+  int resumes;  // Whether the job before it left a carry.
   Query queries[kPrefillQueries];
   float slopes[kPrefillQueries];  // Only with ALiBi.
 };
