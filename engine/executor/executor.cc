@@ -101,6 +101,8 @@ class Executor::Impl {
   Impl(Device& device, Communicator& group, const ExecutorOptions& options, const ModelSpec& spec,
        const Adapt& adapt)
       : device_(device),
+        group_(group),
+        deterministic_(options.deterministic),
         on_gpu_(device.info().kind == DeviceKind::kCuda),
         graphs_(options.uses_graphs(on_gpu_)),
         ranks_(group.size()),
@@ -177,6 +179,8 @@ class Executor::Impl {
     pass_.use_cache(
         kv_pool_.emplace(device_, kv_shape_, model_.kv_scales, capacity.blocks).layers());
     mover_.emplace(device_, *kv_pool_, limits_);
+    // Sums in rank order take links of their own, which cannot be made while a graph is captured.
+    if (deterministic_ && ranks_ > 1) verify_communicator(device_, group_);
     warm_up();
     if (graphs_) pass_.capture_graphs();
   }
@@ -249,6 +253,8 @@ class Executor::Impl {
   }
 
   Device& device_;
+  Communicator& group_;
+  bool deterministic_;
   bool on_gpu_;
   bool graphs_;
   int ranks_;

@@ -93,7 +93,8 @@ ModelSummary summarize_model(const std::filesystem::path& folder) {
           .max_positions = spec.max_positions,
           .default_length = spec.default_length(),
           .quantization = spec.format.method,
-          .parameters = spec.layer_weights(spec.experts.count) + tables};
+          .parameters = spec.layer_weights(spec.experts.count) + tables,
+          .overflows_float16 = spec.overflows_float16};
 }
 
 }  // namespace weft

@@ -13,6 +13,7 @@ struct ModelSummary {
   int default_length = 0;
   std::string quantization{};  // The checkpoint's method. Empty if it is not quantized.
   double parameters = 0;       // Roughly: its matrices.
+  bool overflows_float16 = false;
 };
 
 // Reads config.json. Throws, naming the cause, if it is missing, damaged or not supported.

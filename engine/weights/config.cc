@@ -19,6 +19,11 @@ template <typename T>
 struct Kind;
 
 template <>
+struct Kind<std::nullptr_t> {
+  static bool matches(const json& value) { return value.is_null(); }
+};
+
+template <>
 struct Kind<bool> {
   static constexpr std::string_view kName = "true or false";
   static bool matches(const json& value) { return value.is_boolean(); }
@@ -128,6 +133,7 @@ bool Config::holds(const std::string& key) const {
   return value != nullptr && Kind<T>::matches(*value);
 }
 
+template bool Config::holds<std::nullptr_t>(const std::string&) const;
 template bool Config::holds<bool>(const std::string&) const;
 template bool Config::holds<std::string>(const std::string&) const;
 template bool Config::holds<std::vector<std::string>>(const std::string&) const;

@@ -35,6 +35,10 @@ ServedModel served_model(const ServeOptions& options, const ReplicaPlan& plan) {
                     .max_logprobs = executor.max_logprobs,
                     .deterministic = executor.deterministic,
                     .defaults = read_generation_defaults(executor.model_folder)};
+  if (plan.model.overflows_float16 && executor.dtype == DType::kF16) {
+    spdlog::warn("{} models can overflow float16, and then talk nonsense; try --dtype bfloat16",
+                 model.family);
+  }
   if (!model.defaults.unapplied.empty()) {
     spdlog::warn(
         "the checkpoint's generation config sets {}, which Weft does not apply; answers may differ "

@@ -216,6 +216,12 @@ def test_dummy_weights_run(serve, checkpoint_named, name, quantization):
     assert np.isfinite([each.logprob for each in logprobs]).sum() == 2
 
 
+def test_float16_brings_a_warning_where_it_can_overflow(serve, checkpoint_named):
+    for name, warns in {"gemma2": True, "gemma": False}.items():
+        server = serve(checkpoint_named(name).folder, dtype="half")
+        assert ("can overflow float16" in server.log) == warns
+
+
 def test_experts_in_act_order_are_refused_by_name(serve, quantized):
     checkpoint = quantized("experts_gptq")
     groups = checkpoint.stored["model.layers.2.mlp.experts.3.down_proj.g_idx"]

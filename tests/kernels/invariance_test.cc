@@ -43,7 +43,6 @@ class InvarianceTest : public PackedTest {
   // Few outputs and a long K, which a GPU would else deal out to several blocks.
   int depth() const { return on_cuda() ? 4096 : 272; }
 
- private:
   std::vector<double> result_of(Range rows, RowFormat format, int cols, const OnRows& on_rows) {
     if (!invariant_) {
       device().make_batch_invariant();
@@ -57,6 +56,7 @@ class InvarianceTest : public PackedTest {
     return read(out);
   }
 
+ private:
   std::unique_ptr<Stream> invariant_;
 };
 
@@ -103,6 +103,38 @@ TEST_F(InvarianceTest, HoldsForPackedGemm) {
     expect_invariant(kF32, w.outputs, [&](Range rows, const Rows& out) {
       return PackedGemm{.x = x.slice_rows(rows), .w = w, .out = out.values};
     });
+  }
+}
+
+// The tile follows the size of the blocks, which follows the number of tokens.
+TEST_F(InvarianceTest, HoldsForGroupedProducts) {
+  constexpr int kOutputs = 48;
+  const int rows = on_cuda() ? 256 : 32;
+  const auto expect_same_in_any_blocks = [&](auto op) {
+    std::vector<double> first;
+    for (int block_rows = kLeastExpertBlockRows; block_rows <= std::min(rows, kMostExpertBlockRows);
+         block_rows *= 2) {
+      const std::vector<ExpertBlock> blocks(rows / block_rows, {1, block_rows});
+      op.by_expert = {upload(blocks), rows / block_rows, block_rows, 2};
+      const auto result = result_of({0, rows}, kBF16, kOutputs, [&](Range, const Rows& out) {
+        op.out = out.values;
+        return op;
+      });
+      if (first.empty()) first = result;
+      EXPECT_TRUE(all_close(result, first, 0, 0)) << "blocks of " << block_rows;
+    }
+  };
+  for (const RowFormat& format : formats()) {
+    expect_same_in_any_blocks(Gemm{.x = normal_rows(format, rows, depth()),
+                                   .w = normal_rows(format, 2 * kOutputs, depth()),
+                                   .out = {}});
+  }
+  for (Format format : main_formats()) {
+    format.order = false;
+    expect_same_in_any_blocks(
+        PackedGemm{.x = normal_matrix(kBF16, rows, depth()),
+                   .w = packed_layer(format, kBF16, {2 * kOutputs, depth()}).repack.to,
+                   .out = {}});
   }
 }
 

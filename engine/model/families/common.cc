@@ -114,8 +114,9 @@ ModelSpec gpt2_like(const Config& given) {
 }
 
 std::string spelling(const Config& config, std::initializer_list<const char*> keys) {
-  return *std::find_if(keys.begin(), keys.end() - 1,
-                       [&](const char* key) { return config.mentions(key); });
+  return *std::find_if(keys.begin(), keys.end() - 1, [&](const char* key) {
+    return config.mentions(key) && !config.holds<std::nullptr_t>(key);
+  });
 }
 
 int read_count(const Config& config, const std::string& key, int most) {
@@ -182,6 +183,11 @@ void refuse_other_attention(const Config& config, const ModelSpec& spec) {
   }
   if (config.get<bool>("use_bidirectional_attention", false)) {
     config.refuse("use_bidirectional_attention", fmt::format("is true{}", kCausal));
+  }
+  if (config.section("dual_chunk_attention_config")) {
+    config.refuse("dual_chunk_attention_config",
+                  "is not implemented\n  remove it, and keep --max-model-len within its chunk_size "
+                  "less its local_size");
   }
   const std::optional<Config> overrides = config.section("per_layer_config");
   if (overrides && !overrides->keys().empty()) {

@@ -95,6 +95,8 @@ TEST(ModelSpec, WhatIsWrongOrNotImplementedIsRefusedByName) {
       {R"("model_type": "mamba")", "model_type is \"mamba\""},
       {R"("architectures": ["LlamaForSequenceClassification"])", "ForSequenceClassification"},
       {R"("quantization_config": {"quant_method": "hqq"})", "quant_method is \"hqq\""},
+      {R"("dual_chunk_attention_config": {"chunk_size": 8})", "dual_chunk_attention_config is"},
+      {R"("rope_scaling": {"rope_type": null, "type": "sideways"})", "sideways"},
       {R"("is_causal": false)", "is_causal is false"},
       {R"("model_type": "gemma3", "text_config": {"use_bidirectional_attention": true})",
        "text_config.use_bidirectional_attention is true"},

@@ -223,7 +223,10 @@ TEST(Driver, ASeamComputesWhatItsSpecSays) {
                              .outputs = {{norm_a, DType::kF32}, {norm_b, DType::kF32}}}});
   pipeline.links.push_back(
       {std::make_unique<FormulaStage>([](int, int, auto& x) { return x[0] - 2 * x[1]; }),
-       {vector(bias), norm_b, SeamSpec::Residual::kNormalized, {{norm_a, DType::kF32}}}});
+       {.bias = vector(bias),
+        .branch_norm = norm_b,
+        .residual = SeamSpec::Residual::kNormalized,
+        .outputs = {{norm_a, DType::kF32}}}});
   pipeline.links.push_back({std::make_unique<FormulaStage>([](int, int, auto& x) { return x[0]; }),
                             {.outputs = {{{}, DType::kF32}}}});
 
