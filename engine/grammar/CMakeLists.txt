@@ -1,7 +1,7 @@
 weft_library(grammar
   SOURCES
-    automaton.cc char_set.cc compiler.cc conjunction.cc formats.cc json_syntax.cc numbers.cc
-    reasoning.cc regex.cc regex_parser.cc rules.cc schema.cc schema_rules.cc spelling.cc
+    automaton.cc char_set.cc compiler.cc conjunction.cc counted_lines.cc formats.cc json_syntax.cc
+    numbers.cc reasoning.cc regex.cc regex_parser.cc rules.cc schema.cc schema_rules.cc spelling.cc
     token_table.cc translate.cc
   PUBLIC weft::scheduler weft::text
   PRIVATE fmt::fmt PkgConfig::utf8proc xgrammar)

@@ -1,5 +1,6 @@
 #include "weft/engine/grammar/formats.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 
@@ -67,9 +68,13 @@ Table make_table() {
   for (const std::string version : {"1", "3", "4", "5", "6", "7", "8"}) {
     table.emplace("uuid" + version, uuid(version, "[89ab]"));
   }
-  for (const char* name : {"binary", "password", "path", "file-path", "directory-path", "int32",
-                           "int64", "uint32", "uint64", "float", "double"}) {
+  for (const char* name :
+       {"binary", "password", "path", "file-path", "directory-path", "float", "double"}) {
     table.emplace(name, "");
+  }
+  for (const std::string bits : {"", "8", "16", "32", "64", "128"}) {
+    table.emplace("int" + bits, "");
+    table.emplace("uint" + bits, "");
   }
   return table;
 }
@@ -81,6 +86,20 @@ std::optional<std::string_view> pattern_of_format(std::string_view name) {
   const auto found = table.find(name);
   if (found == table.end()) return std::nullopt;
   return found->second;
+}
+
+bool is_standard_format(std::string_view name) {
+  constexpr std::string_view kNames[] = {"date",          "date-time",
+                                         "duration",      "email",
+                                         "hostname",      "idn-email",
+                                         "idn-hostname",  "ipv4",
+                                         "ipv6",          "iri",
+                                         "iri-reference", "json-pointer",
+                                         "regex",         "relative-json-pointer",
+                                         "time",          "uri",
+                                         "uri-reference", "uri-template",
+                                         "uuid"};
+  return std::ranges::count(kNames, name) > 0;
 }
 
 }  // namespace weft::grammar

@@ -10,4 +10,7 @@ namespace weft::grammar {
 // nothing about a string, and absent for one that is not known.
 std::optional<std::string_view> pattern_of_format(std::string_view name);
 
+// Whether JSON Schema gives it a meaning.
+bool is_standard_format(std::string_view name);
+
 }  // namespace weft::grammar

@@ -197,7 +197,11 @@ class Parser {
   }
 
   RegexNode range(const RegexNode& from, const RegexNode& to) const {
-    if (from.sure.size() != 1 || to.sure.size() != 1) refuse("a range has a class for an end");
+    // Beside a class, ECMAScript takes the dash as itself.
+    if (from.sure.size() != 1 || to.sure.size() != 1) {
+      const CharSet dash = CharSet::of('-');
+      return chars(from.sure | dash | to.sure, from.possible | dash | to.possible);
+    }
     const CharSet::Range both{from.sure.ranges()[0].first, to.sure.ranges()[0].first};
     if (both.first > both.last) refuse("a range ends before it starts");
     return chars({both}, {both});

@@ -22,13 +22,29 @@ constexpr double kInexact = 0x1p63;
 constexpr int kMaxDivisor = 1000;
 
 // They assert nothing. The later ones come from OpenAPI and from common generators.
-constexpr std::string_view kAnnotations[] = {
-    "$comment",   "$defs",         "$schema",          "contentEncoding",
-    "default",    "contentSchema", "contentMediaType", "definitions",
-    "deprecated", "description",   "examples",         "readOnly",
-    "title",      "writeOnly",     "discriminator",    "enumDescriptions",
-    "enumNames",  "example",       "externalDocs",     "markdownDescription",
-    "nullable",   "optional",      "propertyOrdering", "strict"};
+constexpr std::string_view kAnnotations[] = {"$comment",
+                                             "$defs",
+                                             "$schema",
+                                             "contentEncoding",
+                                             "default",
+                                             "contentSchema",
+                                             "contentMediaType",
+                                             "definitions",
+                                             "deprecated",
+                                             "description",
+                                             "examples",
+                                             "readOnly",
+                                             "title",
+                                             "writeOnly",
+                                             "discriminator",
+                                             "enumDescriptions",
+                                             "enumNames",
+                                             "example",
+                                             "externalDocs",
+                                             "markdownDescription",
+                                             "optional",
+                                             "propertyOrdering",
+                                             "strict"};
 
 constexpr std::pair<std::string_view, Types> kTypeNames[] = {
     {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kNumber},
@@ -87,6 +103,7 @@ std::string percent_decoded(std::string_view text) {
 struct Keyword {
   const std::string& name;
   const Json& value;
+  const Json& siblings;
   std::string path;
 
   void require(bool holds, std::string_view what) const {
@@ -181,6 +198,7 @@ class SchemaReader {
   Schema read() && {
     id_of(root_, "#");
     add({.path = "#", .constrains = true, .types = kString});
+    add({.path = "#", .constrains = true, .types = kObject});
     while (!unread_.empty()) {
       const auto [json, id] = unread_.front();
       unread_.pop_front();
@@ -194,7 +212,7 @@ class SchemaReader {
 
  private:
   SubschemaId add(Subschema subschema) {
-    if (subschemas_.size() > kMaxSubschemas) {
+    if (subschemas_.size() >= kMaxSubschemas + kOnlyObjects) {
       throw Refusal(fmt::format("it is too large: it has more than {} subschemas", kMaxSubschemas));
     }
     effort_.spend(64 + subschema.path.size() / 16);
@@ -224,10 +242,10 @@ class SchemaReader {
     }
     if (!json.is_object()) refuse_at(into.path, "a schema must be an object or a boolean");
     for (const auto& [name, value] : json.get_ref<const Json::object_t&>()) {
-      const Keyword keyword{name, value, below(into.path, name)};
+      const Keyword keyword{name, value, json, below(into.path, name)};
       const bool is_annotation =
           std::ranges::count(kAnnotations, name) > 0 || name.starts_with("x-") ||
-          (name == "$id" && &json == &root_) ||
+          name == "nullable" || (name == "$id" && &json == &root_) ||
           (name == "uniqueItems" && value.is_boolean() && !value.get<bool>());
       if (is_annotation || read_combination(keyword, into)) continue;
       into.constrains = true;
@@ -242,6 +260,8 @@ class SchemaReader {
       }
       into.types_of_keywords |= type;
     }
+    // As in OpenAPI 3.0, it adds to `type` and overrules no other keyword.
+    if (into.types && json.contains("nullable") && json["nullable"] == true) *into.types |= kNull;
   }
 
   // This and the next five return whether the keyword is one of theirs.
@@ -254,6 +274,9 @@ class SchemaReader {
       into.all_of.push_back(add({.path = keyword.path,
                                  .branches = ids_of(keyword),
                                  .is_one_of = keyword.name == "oneOf"}));
+    } else if (keyword.name == "not" &&
+               (keyword.value == Json::object() || keyword.value == true)) {
+      into.all_of.push_back(add({.path = keyword.path, .constrains = true, .types = 0}));
     } else {
       return false;
     }
@@ -300,10 +323,13 @@ class SchemaReader {
       into.pattern = checked_pattern(keyword.text(), keyword.path);
     } else if (keyword.name == "format") {
       const std::optional<std::string_view> pattern = pattern_of_format(keyword.text());
-      if (!pattern) {
+      // Generators name a pattern with a format of their own, which asks for nothing more.
+      const bool names_pattern =
+          keyword.siblings.contains("pattern") && !is_standard_format(keyword.text());
+      if (!pattern && !names_pattern) {
         refuse_at(keyword.path, "the format " + excerpt(keyword.text()) + " is not supported");
       }
-      into.format_pattern = *pattern;
+      into.format_pattern = pattern.value_or("");
     } else {
       return false;
     }
@@ -315,8 +341,14 @@ class SchemaReader {
       keyword.read_into(into.item_count);
     } else if (keyword.name == "prefixItems") {
       into.prefix_items = ids_of(keyword);
+    } else if (keyword.name == "items" && keyword.value.is_array()) {
+      keyword.require(!keyword.siblings.contains("prefixItems"), "one schema beside prefixItems");
+      if (!keyword.value.empty()) into.prefix_items = ids_of(keyword);
     } else if (keyword.name == "items") {
-      keyword.require(!keyword.value.is_array(), "one schema; a list is written as prefixItems");
+      into.items = id_of(keyword.value, keyword.path);
+    } else if (keyword.name == "additionalItems") {
+      keyword.require(keyword.siblings.contains("items") && keyword.siblings["items"].is_array(),
+                      "beside a list of items");
       into.items = id_of(keyword.value, keyword.path);
     } else {
       return false;

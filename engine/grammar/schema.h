@@ -76,8 +76,9 @@ struct Subschema {
 // The root is the first. It has what the root leads to, and no chain of $ref, allOf, anyOf and
 // oneOf in it is a circle or longer than kMaxDepth.
 using Schema = std::vector<Subschema>;
-// A subschema that each schema has: {"type": "string"}.
+// Subschemas that each schema has: {"type": "string"} and {"type": "object"}.
 inline constexpr SubschemaId kAnyString = 1;
+inline constexpr SubschemaId kOnlyObjects = 2;
 
 // Throws Refusal, naming the keyword and its place.
 Schema read_schema(std::string_view json, Effort& effort);

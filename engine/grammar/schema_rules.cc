@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cstdint>
 #include <optional>
 
@@ -25,14 +26,31 @@ Types meant_types(const Conjunction& schemas) {
   return of_keywords == 0 ? kAnyType : of_keywords;
 }
 
+std::string pattern_of_format_in(const Subschema& part) {
+  return fmt::format("^({})$", part.format_pattern);
+}
+
+std::string pattern_other_than(const std::vector<JsonSyntax::Member>& members) {
+  std::string pattern = "^";
+  for (const JsonSyntax::Member& member : members) {
+    pattern += "(?!";
+    for (const unsigned char byte : member.name) {
+      if (std::ispunct(byte) != 0) pattern += '\\';
+      pattern += static_cast<char>(byte);
+    }
+    pattern += "$)";
+  }
+  return pattern;
+}
+
 }  // namespace
 
-Term SchemaRules::add(std::string_view schema_json) {
+Term SchemaRules::add(std::string_view schema_json, const std::vector<SubschemaId>& roots) {
   const Schema schema = read_schema(schema_json, effort_);
   rule_of_.clear();
   values_.clear();
   Conjunction whole(schema, effort_);
-  whole.add(0);
+  for (const SubschemaId id : roots) whole.add(id);
   Term root = value(whole);
   for (std::size_t done = 0; done < values_.size();) {
     const auto [schemas, rule] = values_[done++];
@@ -52,6 +70,10 @@ Term SchemaRules::add(std::string_view schema_json) {
     return !productive[one.second.rule] && std::ranges::none_of(one.first.parts(), is_false);
   };
   const auto innermost = std::ranges::find_if(values_.rbegin(), values_.rend(), is_to_blame);
+  if (innermost != values_.rend() && innermost->first.ids().contains(kOnlyObjects) &&
+      (innermost->first.types() & kObject) == 0) {
+    refuse_at(innermost->first.path(), "no object is allowed, and a tool's arguments must be one");
+  }
   refuse_at(innermost == values_.rend() ? "#" : innermost->first.path(),
             "no value can be written: its keywords rule each other out, or it requires itself");
 }
@@ -136,14 +158,13 @@ Term SchemaRules::number(const NumberRange& range, bool with_fractions) {
   return rule;
 }
 
-Term SchemaRules::string(const Conjunction& schemas) {
+Term SchemaRules::string(const Conjunction& schemas, std::set<std::string> patterns) {
   const Count length = schemas.count(&Subschema::length);
   Lengths lengths{length.min, length.max};
-  std::set<std::string> patterns;
   for (const Subschema* part : schemas.parts()) {
     if (part->pattern) patterns.insert(*part->pattern);
     if (part->format_pattern.empty()) continue;
-    patterns.insert(fmt::format("^({})$", part->format_pattern));
+    patterns.insert(pattern_of_format_in(*part));
     lengths.max_before_run = std::max(kMaxCountedInFormat, length.min);
   }
   if (patterns.empty() && length.min == 0 && length.max == kUnbounded) return syntax_.any_string();
@@ -158,6 +179,49 @@ Term SchemaRules::string(const Conjunction& schemas) {
     texts = intersection(texts, texts_with(pattern), effort_);
   }
   return rule = syntax_.string(with_length(texts, lengths, effort_));
+}
+
+bool SchemaRules::admits_name(const Conjunction& names, const std::string& name) {
+  if (names.open_choice() != nullptr) {
+    value(names);  // Refuses a oneOf whose branches overlap.
+    return std::ranges::any_of(names.branches(),
+                               [&](const Conjunction& one) { return admits_name(one, name); });
+  }
+  if ((names.types() & kString) == 0) return false;
+  const auto is_it = [&](const Constant* one) {
+    return one->type == kString && one->string == name;
+  };
+  const auto constants = names.constants();
+  if (constants && std::ranges::none_of(*constants, is_it)) return false;
+  const auto has_format = [&](const Subschema* part) {
+    return part->format_pattern.empty() ||
+           texts_with(pattern_of_format_in(*part)).accepts(code_points(name));
+  };
+  return admits(names, {.type = kString, .string = name}) &&
+         (constants || std::ranges::all_of(names.parts(), has_format));
+}
+
+Term SchemaRules::name_other_than(const Conjunction& names,
+                                  const std::vector<JsonSyntax::Member>& members) {
+  Alternatives ways;
+  if (names.open_choice() != nullptr) {
+    for (const Conjunction& one : names.branches()) ways.push_back({name_other_than(one, members)});
+  } else if (const auto constants = names.constants()) {
+    for (const Constant* one : *constants) {
+      effort_.spend(members.size() / 8);
+      const bool is_listed =
+          std::ranges::count(members, one->string, &JsonSyntax::Member::name) > 0;
+      if (is_listed || (names.types() & one->type) == 0 || !admits(names, *one)) continue;
+      ways.push_back({rules_.text(one->json)});
+    }
+  } else if ((names.types() & kString) != 0) {
+    const auto constrains = [](const Subschema* part) {
+      return (part->types_of_keywords & kString) != 0;
+    };
+    if (std::ranges::none_of(names.parts(), constrains)) return syntax_.string_other_than(members);
+    return string(names, {pattern_other_than(members)});
+  }
+  return rules_.add(std::move(ways));
 }
 
 Term SchemaRules::array(const Conjunction& schemas) {
@@ -179,24 +243,26 @@ Term SchemaRules::array(const Conjunction& schemas) {
 Term SchemaRules::object(const Conjunction& schemas) {
   JsonSyntax::Object object{.count = schemas.count(&Subschema::property_count)};
   const std::set<std::string> required = schemas.required();
+  const Conjunction names = schemas.property_names();
   std::set<std::string_view> listed;
   const auto list = [&](const std::string& name) {
     effort_.spend(2 + name.size() / 16);
     if (!listed.insert(name).second) return;
-    object.members.push_back({name, value(schemas.property(name)), required.contains(name)});
+    const Term rule = admits_name(names, name) ? value(schemas.property(name)) : rules_.add({});
+    object.members.push_back({name, rule, required.contains(name)});
   };
   bool lists_properties = false;
   bool speaks_of_others = false;
-  bool constrains_names = false;
+  bool has_pattern = false;
   for (const Subschema* part : schemas.parts()) {
     std::ranges::for_each(part->property_order, list);
     lists_properties |= part->lists_properties;
     speaks_of_others |= part->additional_properties || part->pattern_property;
-    constrains_names |= !part->property_names.empty();
+    has_pattern |= part->pattern_property.has_value();
   }
   std::ranges::for_each(required, list);
-  if (constrains_names && !listed.empty()) {
-    throw Refusal("propertyNames and patternProperties cannot go with properties or required");
+  if (has_pattern && !listed.empty()) {
+    throw Refusal("patternProperties cannot go with properties or required");
   }
 
   // An object that lists its properties has no others, unless the schema speaks of them.
@@ -206,8 +272,7 @@ Term SchemaRules::object(const Conjunction& schemas) {
     if (std::cmp_greater(object.count.min, listed.size() + 1)) {
       throw Refusal("minProperties cannot ask for more than one property that is not listed");
     }
-    const Term name = listed.empty() ? value(schemas.property_names())
-                                     : syntax_.string_other_than(object.members);
+    const Term name = listed.empty() ? value(names) : name_other_than(names, object.members);
     object.further = syntax_.member(name, value(other));
   }
   return syntax_.object(object);

@@ -19,10 +19,12 @@ class SchemaRules {
  public:
   SchemaRules(Rules& rules, Effort& effort) : rules_(rules), effort_(effort), syntax_(rules) {}
 
-  // Throws Refusal.
-  Term add(std::string_view schema_json);
+  // These throw Refusal. A tool's arguments are an object, whatever else their schema allows.
+  Term add(std::string_view schema_json) { return add(schema_json, {0}); }
+  Term add_arguments(std::string_view schema_json) { return add(schema_json, {0, kOnlyObjects}); }
 
  private:
+  Term add(std::string_view schema_json, const std::vector<SubschemaId>& roots);
   // Declares the rule, which add() defines later: a schema may lead back to itself.
   Term value(const Conjunction& schemas);
   Alternatives ways_of(const Conjunction& schemas);
@@ -30,7 +32,9 @@ class SchemaRules {
   bool admits(const Conjunction& schemas, const Constant& constant);
   const Automaton& texts_with(const std::string& pattern);
   Term number(const NumberRange& range, bool with_fractions);
-  Term string(const Conjunction& schemas);
+  Term string(const Conjunction& schemas, std::set<std::string> patterns = {});
+  bool admits_name(const Conjunction& names, const std::string& name);
+  Term name_other_than(const Conjunction& names, const std::vector<JsonSyntax::Member>& members);
   Term array(const Conjunction& schemas);
   Term object(const Conjunction& schemas);
 

@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <map>
 #include <string>
 #include <vector>
+
+#include "weft/engine/grammar/counted_lines.h"
 
 namespace weft::grammar {
 namespace {
@@ -73,15 +76,9 @@ class Speller {
   void add_ways(const CharSet& chars, const Term& next, Alternatives& ways) {
     const CharSet plain = chars & notation_.plain;
     if (!plain.empty()) ways.push_back({Rules::one_of(plain), next});
-    add_escapes({}, chars, next, ways);
-  }
-
-  void add_escapes(const Terms& before, const CharSet& chars, const Term& next,
-                   Alternatives& ways) {
     if (!notation_.has_escapes) return;
     for (const Terms& escape : escapes_of(chars, rules_)) {
-      Terms& way = ways.emplace_back(before);
-      way.push_back(rules_.text("\\"));
+      Terms& way = ways.emplace_back(Terms{rules_.text("\\")});
       way.insert(way.end(), escape.begin(), escape.end());
       way.push_back(next);
     }
@@ -91,16 +88,21 @@ class Speller {
     const Term& close = notation_.close.at(0);
     const Run plain{run.chars & notation_.plain, run.min, run.max};
     if (plain.chars.empty()) return run.min == 0 ? Alternatives{{close}} : Alternatives{};
-    Alternatives ways{{rules_.run(plain), close}};
-    if (run.max == kUnbounded && notation_.has_escapes && run.chars != plain.chars) {
+    Alternatives escapes;
+    if (notation_.has_escapes && run.chars != plain.chars) escapes = escapes_of(run.chars, rules_);
+    if (escapes.empty()) return {{rules_.run(plain), close}};
+    CountedLines& lines = lines_.try_emplace(run.chars, plain.chars, escapes, rules_).first->second;
+    if (run.max == kUnbounded) {
       const Term more = spell({{{.accepts = true, .edges = {{0, run.chars}}}}});
-      add_escapes({rules_.run(plain)}, run.chars, more, ways);
+      for (Terms& escape : escapes) escape.push_back(more);
+      lines.set_uncounted(rules_.add(std::move(escapes)));
     }
-    return ways;
+    return lines.ways_of(run.min, run.max);
   }
 
   const Notation& notation_;
   Rules& rules_;
+  std::map<CharSet, CountedLines> lines_;
 };
 
 }  // namespace

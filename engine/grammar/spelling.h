@@ -13,8 +13,7 @@ const CharSet& plain_chars();
 Term spell_bare(const Automaton& texts, Rules& rules);
 // As a whole answer, with its end. These two take what with_length() gives.
 Term spell_answer(const Automaton& texts, Rules& rules);
-// As the inside of a JSON string, with its closing quote. A run has no escapes up to its maximum,
-// or else up to its minimum: xgrammar counts only single characters.
+// As the inside of a JSON string, with its closing quote.
 Term spell_string_rest(const Automaton& texts, Rules& rules);
 
 }  // namespace weft::grammar

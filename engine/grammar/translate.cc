@@ -107,7 +107,8 @@ class Translator {
     field_ = "tools";
     for (const GrammarSpec::ToolCalls::Tool& tool : calls.tools) {
       subject_ = fmt::format("the parameters of the tool {}", excerpt(tool.name));
-      const Term arguments = schemas_.add(tool.schema_json.empty() ? kAnyObject : tool.schema_json);
+      const Term arguments =
+          schemas_.add_arguments(tool.schema_json.empty() ? kAnyObject : tool.schema_json);
       ways.push_back({marker(tool.begin), arguments, marker(tool.end)});
     }
     blame_whole();

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 import pytest
-from jsonschema import Draft202012Validator
+from jsonschema import Draft7Validator, Draft202012Validator
 from openai.lib import pydantic_function_tool
 
 from harness import TIMEOUT_S
@@ -60,8 +60,20 @@ def walk(build):
     return run
 
 
-def check(schema, texts):
-    validator = Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
+def with_null_for_nullable(schema):
+    """The validator does not know OpenAPI's keyword."""
+    if isinstance(schema, list):
+        return [with_null_for_nullable(one) for one in schema]
+    if not isinstance(schema, dict):
+        return schema
+    schema = {name: with_null_for_nullable(value) for name, value in schema.items()}
+    if schema.get("nullable") is True and "type" in schema:
+        schema["type"] = [*schema["type"], "null"]
+    return schema
+
+
+def check(schema, texts, draft=Draft202012Validator):
+    validator = draft(with_null_for_nullable(schema), format_checker=draft.FORMAT_CHECKER)
     for text in texts:
         errors = [error.message for error in validator.iter_errors(json.loads(text))]
         assert not errors, (text, json.dumps(schema))
@@ -127,6 +139,7 @@ def random_schema(rng, depth=0):
         schema |= {name: make() for name, make in by_type[kind].items() if rng.random() < 0.4}
     rare = {"enum": lambda: some(VALUES, 8), "const": lambda: rng.choice(VALUES)}
     rare["format"] = lambda: rng.choice(FORMATS) if schema.keys().isdisjoint(rare) else "password"
+    rare["nullable"] = lambda: rng.random() < 0.8
     if depth < 2:
         rare |= {"anyOf": several, "allOf": several}
         rare |= {"oneOf": lambda: rng.choice([several, tagged])(), "$ref": lambda: "#/$defs/d"}
@@ -146,6 +159,32 @@ def test_random_schemas_are_refused_or_met(walk, tokenizer, seed):
     for schema, result in zip(schemas, results, strict=True):
         check(schema, result["texts"])
     assert sum(bool(result["texts"]) for result in results) > 200
+
+
+def test_lengths_hold_with_escapes(walk):
+    bounds = [(0, 3), (0, 70), (0, 130), (4, 4), (5, 9), (17, 34), (20, 25), (40, 90), (260, 520)]
+    schemas = [{"minLength": low, "maxLength": high} for low, high in bounds]
+    schemas += [{"minLength": low} for low in (3, 40, 260)]
+    # With few characters to choose from, a walk has many escapes.
+    schemas += [one | {"pattern": r"^[ab\n\\]*$"} for one in schemas]
+    results = walk("qwen", [{"schema": json.dumps(one), "walks": 60} for one in schemas])
+    for schema, result in zip(schemas, results, strict=True):
+        assert "refusal" not in result, result
+        check(schema, result["texts"])
+    assert sum(any("\\" in text for text in result["texts"]) for result in results) >= 20
+
+
+def test_draft_7_tuples_and_names_beside_listed_properties(walk):
+    pair = {"items": [{"type": "integer"}, {"anyOf": [{"not": {}}, {"type": "null"}]}]}
+    schemas = [pair | {"additionalItems": more} for more in (False, {"type": "boolean"})]
+    listed = {"properties": {name: {"const": 1} for name in NAMES}}
+    listed["additionalProperties"] = {"const": 2}
+    names = [True, {"maxLength": 1}, {"anyOf": [{"enum": ["b", "c", 1]}, {"pattern": "^ab?c?$"}]}]
+    schemas += [listed | {"propertyNames": one} for one in names]
+    results = walk("qwen", [{"schema": json.dumps(one), "walks": 60} for one in schemas])
+    for schema, result in zip(schemas, results, strict=True):
+        assert result["texts"], result
+        check(schema, result["texts"], Draft7Validator)
 
 
 def test_patterns_match_in_python(walk):

@@ -121,6 +121,63 @@ TEST_F(GrammarTest, StringsMeetPatternFormatAndLengthAtOnce) {
          {R"("2023-02-29T00:00:00Z")", R"("1900-02-29T00:00:00Z")"});
 }
 
+TEST_F(GrammarTest, AStringOfLimitedLengthHasEscapes) {
+  const std::string code = R"x(a = 1\nprint(\"hi\")\n\n)x";
+  const auto quoted = [](const std::string& text) { return '"' + text + '"'; };
+  expect(
+      schema(R"({"maxLength": 10000})"),
+      {quoted(code), quoted(times(30, code)), quoted(times(3000, "a") + code + times(5000, "b"))},
+      {quoted(R"(\x)"), quoted(R"(\n)" + times(10000, "a"))});
+  EXPECT_TRUE(takes(ids(quoted(times(100, times(39, "a") + R"(\n)")))));
+  EXPECT_TRUE(takes(ids(quoted(times(290, R"(\n)")))));
+  expect(schema(R"({"maxLength": 255})"), {quoted(times(127, R"(\n)"))}, {});
+  expect(schema(R"({"minLength": 3, "maxLength": 5})"),
+         {R"("\n\t\\")", R"("a\nbcd")", R"("abcd\"")", R"("\ud83e\uddf5name")"},
+         {R"("a\n")", R"("\nabcde")", R"("abcde\n")", R"("\n\n\n\n\n\n")"});
+  expect(schema(R"({"minLength": 5})"), {R"("\n\nabc")", quoted(code)}, {R"("\n\nab")"});
+  for (const char* json : {R"({"minLength": 100, "maxLength": 1000})", R"({"minLength": 100})"}) {
+    expect(schema(json), {quoted(times(6, code))}, {quoted(times(5, code))});
+  }
+  expect(schema(R"({"pattern": "^.{1,50}$"})"), {R"("say \"a\"")"}, {R"("a\nb")"});
+}
+
+TEST_F(GrammarTest, NullableAddsNullToAType) {
+  expect(schema(R"({"nullable": true, "type": "string", "maxLength": 2})"), {"null", R"("a")"},
+         {"1"});
+  expect(schema(R"({"type": "string", "nullable": false})"), {R"("a")"}, {"null"});
+  expect(schema(R"({"type": "integer", "nullable": true, "enum": [1]})"), {"1"}, {"null"});
+}
+
+TEST_F(GrammarTest, TakesWhatGeneratorsWrite) {
+  expect(schema(R"({"anyOf": [{"not": {}}, {"type": "null"}]})"), {"null"}, {"1", "{}"});
+  expect(schema(R"({"items": [{"const": 1}, {"const": 2}], "additionalItems": {"const": 3}})"),
+         {"[1]", "[1,2,3,3]"}, {"[2]", "[1,2,2]"});
+  expect(schema(R"({"items": [{"const": 1}], "additionalItems": false})"), {"[1]"}, {"[1,1]"});
+  expect(schema(R"({"type": "integer", "format": "uint8", "minimum": 0})"), {"7"}, {"-7"});
+  expect(schema(R"({"format": "starts_with", "pattern": "^a.*"})"), {R"("ab")"}, {R"("b")"});
+  expect(regex(R"([\w-\.]+ [+-\d])"), {"a-b.c -", "_ 1"}, {"/ 1", "a ,"});
+}
+
+TEST_F(GrammarTest, PropertyNamesHoldForListedAndFurtherNames) {
+  expect(schema(R"({"propertyNames": {"enum": ["a", "b"]}, "required": ["a"]})"),
+         {R"({"a":1})", R"({"a":1,"b":2})"}, {R"({"a":1,"c":2})", R"({"a":1,"a":2})"});
+  expect(schema(R"({"propertyNames": {"pattern": "^[a-z.]+$"}, "additionalProperties": true,
+                    "properties": {"a.": {"const": 1}, "B": {}}})"),
+         {R"({"a.":1,"ab":2,"a.b":3})"}, {R"({"B":1})", R"({"a.":2})", R"({"C":1})"});
+}
+
+TEST_F(GrammarTest, AToolsArgumentsAreAnObject) {
+  const auto tool = [](const char* parameters) {
+    return GrammarSpec{.tool_calls =
+                           GrammarSpec::ToolCalls{.tools = {{"f", "f(", parameters, ")"}}}};
+  };
+  expect(tool("{}"), {R"(f({"a": 1}))"}, {"f(1)", "f([])"});
+  expect(tool(R"({"anyOf": [{"type": "integer"}, {"required": ["a"]}]})"), {R"(f({"a": 1}))"},
+         {"f(1)", "f({})"});
+  EXPECT_THAT(refusal(tool(R"({"anyOf": [{"type": "integer"}]})")),
+              HasSubstr("the tool f cannot be enforced: at #/anyOf/0, no object is allowed"));
+}
+
 TEST_F(GrammarTest, ArraysTakeEachCountBetweenTheirBounds) {
   use(schema(R"({"prefixItems": [{"const": 0}], "items": {"const": 1}, "minItems": 6,
                  "maxItems": 28})"));
@@ -175,7 +232,8 @@ TEST_F(GrammarTest, RefusesASchemaByKeywordAndPlace) {
       {R"({"properties": {"a": {"$ref": "#"}}, "required": ["a"]})", "it requires itself"},
       {R"({"$ref": "#/$defs/a"})", "at #/$ref, $ref leads nowhere"},
       {R"({"$ref": "other.json"})", "a pointer into this schema"},
-      {R"({"properties": {"a/b": {"not": {}}}})", "at #/properties/a~1b/not, the keyword not is"},
+      {R"({"properties": {"a/b": {"not": {"const": 1}}}})",
+       "at #/properties/a~1b/not, the keyword not is"},
       {R"({"items": {"uniqueItems": true}})", "at #/items/uniqueItems, the keyword uniqueItems"},
       {R"({"items": {"$id": "a"}})", "the keyword $id"},
       {R"({"type": "text"})", "at #/type, type must be null, boolean"},
@@ -186,7 +244,10 @@ TEST_F(GrammarTest, RefusesASchemaByKeywordAndPlace) {
       {R"({"pattern": "(a)\\1"})", "at #/pattern, backreferences"},
       {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "branch 0 and branch 1 of oneOf"},
       {R"({"minProperties": 2})", "minProperties cannot"},
-      {R"({"propertyNames": {}, "required": ["a"]})", "propertyNames and patternProperties cannot"},
+      {R"({"patternProperties": {"a": {}}, "required": ["a"]})", "patternProperties cannot"},
+      {R"({"propertyNames": {"const": "b"}, "required": ["a"]})", "no value can be written"},
+      {R"({"format": "regex", "pattern": "a"})", "the format regex is not supported"},
+      {R"({"additionalItems": false})", "additionalItems must be beside a list"},
       {R"({"const": [1], "maxItems": 0})", "in enum or const cannot"},
       {R"({"const": 100000000000000000001})", "more than 64 bits"},
       {R"({"required": ["a"], "properties": {"a": {"minimum": 2, "maximum": 1}}})",
