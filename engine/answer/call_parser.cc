@@ -48,10 +48,11 @@ bool is_tool_name(std::string_view name) {
          name.front() != ' ' && name.back() != ' ';
 }
 
-CallParser::CallParser(const CallForm& form, Names names, bool several)
+CallParser::CallParser(const CallForm& form, Names names, bool several, bool is_exact)
     : form_(&form),
       names_(std::make_shared<const Names>(std::move(names))),
       several_(several),
+      is_exact_(is_exact),
       state_(form.may_lack_marker ? State::kStart : State::kText),
       marker_(form.marker) {}
 
@@ -160,7 +161,7 @@ bool CallParser::between_members(char byte) {
     return in_key(byte);
   }
   if (call_.is_given_out) return byte == '}' ? drop_held(State::kAfterCall) : after_call(byte);
-  if (byte != '}' || call_.name.empty()) return false;
+  if (byte != '}' || call_.name.empty() || is_exact_) return false;
   state_ = State::kAfterCall;
   give_out_whole("{}");
   return true;
@@ -180,7 +181,7 @@ bool CallParser::before_value(char byte) {
   if (is_blank(byte) || byte == ':') return hold(byte, state_);
   scanner_ = {};
   if (!is_arguments_key(key_)) return byte != '{' && byte != '[' && in_value(byte);
-  if (byte != '{') return false;
+  if (byte != '{' || (is_exact_ && !holds_spelled_head())) return false;
   if (call_.name.empty()) return in_value(byte);
   give_out();
   return in_arguments(byte);
@@ -253,6 +254,13 @@ bool CallParser::accept_name(std::string_view name) {
   if (!names_->contains(name) || (calls_ > 0 && !several_)) return false;
   call_.name = name;
   return true;
+}
+
+bool CallParser::holds_spelled_head() const {
+  const CallForm::Spelling& spelling = form_->spelling;
+  return !call_.name.empty() &&
+         held_.ends_with(
+             std::string(spelling.before_name).append(call_.name).append(spelling.after_name));
 }
 
 void CallParser::give_out() {

@@ -31,8 +31,9 @@ class CallParser {
     std::vector<ToolCall> calls{};  // Without ids.
   };
 
-  // `form` must outlive it. Unless `several`, the first whole call ends the text.
-  CallParser(const CallForm& form, Names names, bool several);
+  // `form` must outlive it. Unless `several`, the first whole call ends the text. If `is_exact`,
+  // JSON is a call only in the form's spelling, since a format may ask for a text that is like one.
+  CallParser(const CallForm& form, Names names, bool several, bool is_exact = false);
 
   // The last piece also brings out what was held back.
   Parts push(std::string_view piece, bool is_last);
@@ -84,6 +85,7 @@ class CallParser {
   bool drop_held(State next);
   bool open_object();
   bool accept_name(std::string_view name);
+  bool holds_spelled_head() const;
   void give_out();
   void give_out_whole(std::string arguments);
   void close_arguments(State next);
@@ -92,6 +94,7 @@ class CallParser {
   const CallForm* form_;
   std::shared_ptr<const Names> names_;
   bool several_;
+  bool is_exact_;
 
   State state_;
   MarkerScanner marker_;

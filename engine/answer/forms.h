@@ -10,6 +10,7 @@ namespace weft {
 struct CallForm {
   // The one way of writing calls that a grammar allows:
   // prefix CALL (separator CALL)* suffix, with CALL = before_name NAME after_name ARGUMENTS end.
+  // The prefix starts with the marker, unless the form may lack that.
   struct Spelling {
     std::string_view prefix{};
     std::string_view before_name{};

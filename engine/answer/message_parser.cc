@@ -6,12 +6,12 @@
 namespace weft {
 
 void MessageParser::expect_reasoning(const ThinkTags& tags, ReasoningParser::Start start) {
-  reasoning_.emplace(tags, start);
+  reasoning_.emplace(tags, start, has_format_);
   markers_.insert(markers_.end(), {tags.begin, tags.end});
 }
 
 void MessageParser::expect_calls(const CallForm& form, CallParser::Names names, bool several) {
-  calls_.emplace(form, std::move(names), several);
+  calls_.emplace(form, std::move(names), several, has_format_);
   markers_.insert(markers_.end(),
                   {form.marker, form.end_marker, form.id_marker, form.arguments_marker});
 }

@@ -20,6 +20,10 @@ class MessageParser {
     std::vector<ToolCall> calls{};  // Without ids.
   };
 
+  MessageParser() = default;
+  // `has_format` says that a grammar holds for the text, which must then come through as it is.
+  explicit MessageParser(bool has_format) : has_format_(has_format) {}
+
   void expect_reasoning(const ThinkTags& tags, ReasoningParser::Start start);
   void expect_calls(const CallForm& form, CallParser::Names names, bool several);
 
@@ -35,6 +39,7 @@ class MessageParser {
   bool has_whole_calls() const { return calls_ && calls_->has_whole_calls(); }
 
  private:
+  bool has_format_ = false;
   std::optional<ReasoningParser> reasoning_;
   std::optional<CallParser> calls_;
   std::vector<std::string_view> markers_;

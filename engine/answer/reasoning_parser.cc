@@ -3,11 +3,12 @@
 namespace weft {
 
 // A model may repeat the tag that its prompt ends with.
-ReasoningParser::ReasoningParser(const ThinkTags& tags, Start start)
+ReasoningParser::ReasoningParser(const ThinkTags& tags, Start start, bool is_exact)
     : begin_(tags.begin),
       end_(tags.end),
       state_(start == Start::kInsideReasoning ? State::kText : State::kBeginTag),
-      is_open_(start != Start::kBeforeTag) {}
+      is_open_(start != Start::kBeforeTag),
+      is_exact_(is_exact) {}
 
 ReasoningParser::Parts ReasoningParser::push(std::string_view piece, bool is_last) {
   Parts parts;
@@ -20,7 +21,7 @@ ReasoningParser::Parts ReasoningParser::push(std::string_view piece, bool is_las
 
 void ReasoningParser::take(char byte, Parts& parts) {
   if (state_ == State::kBeginTag) return take_begin_tag(byte, parts);
-  if (state_ == State::kSpace && is_blank(byte)) return;
+  if (state_ == State::kSpace && (is_exact_ && !is_open_ ? byte == '\n' : is_blank(byte))) return;
   state_ = State::kText;
   if (!is_open_) {
     parts.answer += byte;

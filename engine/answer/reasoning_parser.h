@@ -22,7 +22,8 @@ class ReasoningParser {
     std::string answer{};
   };
 
-  ReasoningParser(const ThinkTags& tags, Start start);
+  // If `is_exact`, a format holds for the answer, which then loses only the newlines at its start.
+  ReasoningParser(const ThinkTags& tags, Start start, bool is_exact = false);
 
   // The last piece also brings out what was held back.
   Parts push(std::string_view piece, bool is_last);
@@ -40,6 +41,7 @@ class ReasoningParser {
   MarkerScanner end_;
   State state_;
   bool is_open_;
+  bool is_exact_;
 };
 
 }  // namespace weft

@@ -13,12 +13,14 @@
 #include <vector>
 
 #include "weft/engine/grammar/reasoning.h"
+#include "weft/engine/grammar/time_account.h"
 #include "weft/engine/grammar/token_table.h"
 
 namespace weft {
 namespace {
 
 using grammar::set_allowed;
+using grammar::TimeAccount;
 using grammar::TokenTable;
 using std::chrono::nanoseconds;
 
@@ -28,32 +30,13 @@ nanoseconds thread_time() {
   return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
 }
 
-// A step waits for its slowest mask, and an ambiguous grammar can make each slower than the last.
-class TimeAccount {
- public:
-  // Returns whether the grammar may go on.
-  bool charge(nanoseconds spent, std::size_t tokens) {
-    const nanoseconds earned = kPerToken * static_cast<int>(std::max<std::size_t>(tokens, 1));
-    const std::lock_guard lock(mutex_);
-    credit_ = std::clamp<nanoseconds>(credit_ + earned - spent, {}, kMostCredit);
-    return credit_.count() > 0;
-  }
-
- private:
-  // Fifty times what a mask usually takes.
-  static constexpr std::chrono::milliseconds kPerToken{5};
-  static constexpr std::chrono::seconds kMostCredit{1};
-
-  std::mutex mutex_;
-  nanoseconds credit_ = kMostCredit;
-};
-
 struct Compiled {
   std::shared_ptr<const TokenTable> tokens;
   xgrammar::CompiledGrammar rules;
   std::optional<grammar::Reasoning> reasoning{};
   bool starts_in_reasoning = false;
-  mutable TimeAccount time{};
+  std::size_t states_times_rules = 0;
+  std::string field{};
 };
 
 // A grammar with what one job adds to it.
@@ -63,6 +46,7 @@ struct Terms {
   std::vector<TokenId> all_stop_tokens{};  // With the model's own.
   int min_tokens = 0;
   bool opens_text = false;  // The prompt has none.
+  std::unique_ptr<TimeAccount> time = std::make_unique<TimeAccount>();
 };
 
 class TokenMatcher final : public Matcher {
@@ -74,17 +58,21 @@ class TokenMatcher final : public Matcher {
         matcher_(grammar_.rules),
         bits_(xgrammar::GetBitmaskSize(static_cast<int>(tokens_.spellings().size()))),
         is_reasoning_(grammar_.starts_in_reasoning),
-        opens_text_(terms_->opens_text) {}
+        opens_text_(terms_->opens_text) {
+    terms_->time->join();
+  }
+  ~TokenMatcher() override { terms_->time->leave(); }
+
+  void charge(nanoseconds start, std::size_t tokens) const {
+    terms_->time->charge(thread_time() - start, tokens, grammar_.field);
+  }
 
   std::span<const std::uint32_t> allowed_after(std::span<const TokenId> output) override {
     const nanoseconds start = thread_time();
     const std::span<const TokenId> unread = output.subspan(std::exchange(read_, output.size()));
     for (const TokenId token : unread) read(token);
     const bool may_end = fill();
-    if (!grammar_.time.charge(thread_time() - start, unread.size())) {
-      throw std::runtime_error(
-          "the grammar takes too long to follow; it may have many branches that start alike");
-    }
+    charge(start, std::max<std::size_t>(unread.size(), 1));
 
     const std::span mask = std::span(bits_).first(xgrammar::GetBitmaskSize(tokens_.size()));
     const auto set = [&](const std::vector<TokenId>& ids, bool is_allowed) {
@@ -97,7 +85,8 @@ class TokenMatcher final : public Matcher {
     if (!is_empty()) return mask;
     if (may_end) set(terms_->all_stop_tokens, true);
     if (!is_empty()) return mask;
-    throw std::runtime_error(
+    throw CannotFollow(
+        "stop_token_ids",
         "no token can go on with the grammar; stop_token_ids may hold one that it needs");
   }
 
@@ -149,7 +138,12 @@ class JobGrammar final : public Grammar {
  public:
   explicit JobGrammar(Terms terms) : terms_(std::make_shared<Terms>(std::move(terms))) {}
 
-  std::unique_ptr<Matcher> start() const override { return std::make_unique<TokenMatcher>(terms_); }
+  std::unique_ptr<Matcher> start() const override {
+    const nanoseconds start = thread_time();
+    auto matcher = std::make_unique<TokenMatcher>(terms_);
+    matcher->charge(start, 0);
+    return matcher;
+  }
 
  private:
   std::shared_ptr<const Terms> terms_;
@@ -162,6 +156,11 @@ class SharedGrammar final : public CompiledGrammar {
   std::size_t bytes() const override {
     const auto& reasoning = grammar_->reasoning;
     return grammar_->rules.MemorySizeBytes() + (reasoning ? reasoning->bytes() : 0);
+  }
+
+  // It has a mask of its own, and xgrammar has another.
+  std::size_t bytes_per_choice() const override {
+    return grammar_->states_times_rules + 2 * (grammar_->tokens->spellings().size() / 8);
   }
 
   void constrain(Job& job, std::span<const TokenId> end_tokens) const override {
@@ -231,7 +230,9 @@ std::shared_ptr<const CompiledGrammar> GrammarCompiler::compile(const Translatio
   const std::shared_ptr<Compiled> grammar(
       new Compiled{.tokens = tables_->tokens(),
                    .rules = compiler.CompileGrammar(translation.ebnf),
-                   .starts_in_reasoning = translation.starts_in_reasoning});
+                   .starts_in_reasoning = translation.starts_in_reasoning,
+                   .states_times_rules = translation.states_times_rules,
+                   .field = translation.field});
   if (const auto& end = translation.reasoning_end)
     grammar->reasoning.emplace(*end, *grammar->tokens);
   return std::make_shared<SharedGrammar>(grammar);

@@ -4,6 +4,9 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <stdexcept>
+#include <string>
+#include <utility>
 
 #include "weft/engine/grammar/translate.h"
 #include "weft/engine/scheduler/job.h"
@@ -11,12 +14,26 @@
 
 namespace weft {
 
+// What a matcher throws where the request is at fault, in `field`.
+class CannotFollow : public std::runtime_error {
+ public:
+  CannotFollow(std::string field, const std::string& message)
+      : std::runtime_error(message), field_(std::move(field)) {}
+
+  const std::string& field() const { return field_; }
+
+ private:
+  std::string field_;
+};
+
 // Jobs and threads may share one.
 class CompiledGrammar {
  public:
   virtual ~CompiledGrammar() = default;
 
   virtual std::size_t bytes() const = 0;
+  // What a matcher takes if it enters every rule, besides a little for each token.
+  virtual std::size_t bytes_per_choice() const = 0;
   // Call it once the job has its prompt and its settings. A stop token is then sampled only where
   // the answer may end, and after min_tokens. Where nothing else can follow, the answer ends even
   // before that, and by one of `end_tokens` if need be: the model's own, which ignore_eos leaves

@@ -54,11 +54,15 @@ struct GrammarSpec {
     std::string separator{};
     std::string suffix{};
     bool several = false;  // Otherwise exactly one call.
+    // With this marker, any text may stand in place of the calls, or lead up to them. The marker
+    // ends that text, and has its first character only once. Where `prefix` does not start with it,
+    // the calls follow it, or else open the answer.
+    std::string end_of_text{};
 
     bool operator==(const ToolCalls&) const = default;
   };
 
-  // Free text up to the marker `end`, and a little white space, come before the answer.
+  // Free text up to the marker `end`, and up to two newlines, come before the answer.
   struct Reasoning {
     // Empty if the prompt has opened the reasoning. Otherwise the model may open it with this
     // marker, or answer at once.

@@ -7,9 +7,9 @@
 namespace weft::grammar {
 namespace {
 
-// Whether `token` starts with `rest` and has more than white space after it.
+// Whether `token` starts with `rest` and has more than newlines after it.
 bool overruns(std::string_view token, std::string_view rest) {
-  return token.starts_with(rest) && token.find_first_not_of(" \n", rest.size()) != token.npos;
+  return token.starts_with(rest) && token.find_first_not_of('\n', rest.size()) != token.npos;
 }
 
 }  // namespace

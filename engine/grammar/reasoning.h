@@ -30,7 +30,7 @@ class Reasoning {
   std::string marker_;
   const TokenTable& tokens_;
   std::vector<std::uint32_t> allowed_;  // At place 0.
-  // Those that can finish the marker and go on with more than white space, which no grammar checks.
+  // Those that can finish the marker and go on with more than newlines, which no grammar checks.
   std::vector<TokenId> finishers_;
 };
 

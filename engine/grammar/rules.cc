@@ -217,7 +217,7 @@ std::vector<bool> Rules::productive() const {
   return productive;
 }
 
-std::string Rules::ebnf(const Term& root) const {
+Ebnf Rules::ebnf(const Term& root) const {
   const std::vector<bool> is_productive = productive();
   const auto is_dead = [&](const Term& term) {
     return term.rule >= 0 && !is_productive[term.rule];
@@ -265,7 +265,7 @@ std::string Rules::ebnf(const Term& root) const {
       ebnf += fmt::format(" (=[{}])", listed(with_open_quote(rule.followers)));
     ebnf += '\n';
   }
-  return ebnf;
+  return {std::move(ebnf), static_cast<std::size_t>(states) * used.size()};
 }
 
 }  // namespace weft::grammar

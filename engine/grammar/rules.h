@@ -34,6 +34,11 @@ struct Term {
 using Terms = std::vector<Term>;
 using Alternatives = std::vector<Terms>;
 
+struct Ebnf {
+  std::string text{};
+  std::size_t states_times_rules = 0;
+};
+
 // Everything here throws Refusal past a limit.
 class Rules {
  public:
@@ -61,7 +66,7 @@ class Rules {
   // By rule, whether it matches any text.
   std::vector<bool> productive() const;
   // `root` must be productive. Alternatives that are not, and so would be dead ends, are left out.
-  std::string ebnf(const Term& root) const;
+  Ebnf ebnf(const Term& root) const;
 
  private:
   struct Rule {

@@ -45,7 +45,7 @@ class Translator {
     if (spec_.tool_calls) answers.push_back({answer(*spec_.tool_calls)});
     blame_whole();
 
-    Translation result;
+    Translation result{.field = field_};
     Term root = rules_.add(std::move(answers));
     if (spec_.reasoning) {
       result.reasoning_end = tokens_.spell_marker(spec_.reasoning->end);
@@ -54,7 +54,9 @@ class Translator {
       root = after_reasoning(root);
     }
     if (!rules_.productive()[root.rule]) throw Refusal("no text meets it");
-    result.ebnf = rules_.ebnf(root);
+    Ebnf ebnf = rules_.ebnf(root);
+    result.ebnf = std::move(ebnf.text);
+    result.states_times_rules = ebnf.states_times_rules;
     result.is_slow_to_compile =
         rules_.scans() > kFewScans || result.ebnf.size() > kShortGrammarBytes;
     return result;
@@ -68,7 +70,7 @@ class Translator {
   // The matcher reads the reasoning itself, and xgrammar sees none of it.
   Term after_reasoning(const Term& answer) {
     Alternatives ways{{answer}};
-    for (const char* pause : {" ", "\n", "\n\n"}) ways.push_back({rules_.text(pause), answer});
+    for (const char* pause : {"\n", "\n\n"}) ways.push_back({rules_.text(pause), answer});
     Term paused = rules_.add(std::move(ways));
     if (spec_.reasoning->begin.empty()) return paused;
     const Term start = rules_.text(tokens_.spellings()[tokens_.start_of_reasoning()]);
@@ -117,7 +119,51 @@ class Translator {
     Alternatives rests{{marker(calls.suffix), end()}};
     if (calls.several) rests.push_back({marker(calls.separator), call, rest});
     rules_.define(rest, std::move(rests));
-    return rules_.add({{marker(calls.prefix), call, rest}});
+
+    std::string_view prefix = calls.prefix;
+    const bool is_marked = prefix.starts_with(calls.end_of_text);
+    if (is_marked) prefix.remove_prefix(calls.end_of_text.size());
+    Term all = rules_.add({{marker(prefix), call, rest}});
+    if (calls.end_of_text.empty()) return all;
+    if (is_marked) return text_up_to(calls.end_of_text, all, {});
+    CharSet openers;
+    for (const GrammarSpec::ToolCalls::Tool& tool : calls.tools) {
+      openers = openers | CharSet::of(code_points(calls.prefix + tool.begin).substr(0, 1));
+    }
+    return text_up_to(calls.end_of_text, all, openers);
+  }
+
+  // Text that ends the answer, or has `sign` and then `calls`. One that opens with one of `openers`
+  // is `calls`. No rule ends before the answer does, or xgrammar would try most tokens in each
+  // mask.
+  Term text_up_to(const std::string& sign, const Term& calls, const CharSet& openers) {
+    const std::string spelled = tokens_.spell_marker(sign);
+    const std::u32string letters = code_points(sign);
+    std::vector<Term> places;  // By how much of the sign the text ends with.
+    while (places.size() < letters.size()) places.push_back(rules_.declare());
+    places.push_back(calls);
+
+    const auto ways_at = [&](std::size_t place, const CharSet& taken) {
+      const CharSet first = CharSet::of(letters.front());
+      const CharSet next = CharSet::of(letters[place]);
+      const CharSet others = text_chars() - first - next - taken;
+      rules_.count_scan(others, text_chars());
+      Alternatives ways{
+          {end()}, {Rules::one_of(others), places[0]}, {Rules::one_of(next), places[place + 1]}};
+      if (place > 0) ways.push_back({Rules::one_of(first), places[1]});
+      if (spelled != sign) ways.push_back({rules_.text(spelled), calls});
+      return ways;
+    };
+    for (std::size_t i = 0; i < letters.size(); ++i) rules_.define(places[i], ways_at(i, {}));
+    if (openers.empty()) return places.front();
+
+    const CharSet blanks = CharSet::of(U" \t\r\n");
+    Term opening = rules_.declare();
+    Alternatives ways = ways_at(0, openers | blanks);
+    ways.push_back({Rules::one_of(blanks), opening});
+    ways.push_back({calls});
+    rules_.define(opening, std::move(ways));
+    return opening;
   }
 
   const GrammarSpec& spec_;
@@ -152,7 +198,8 @@ std::string key_of(const GrammarSpec& spec) {
     }
   }
   if (const auto& calls = spec.tool_calls) {
-    add(calls->several ? 's' : 'o', calls->prefix, calls->separator, calls->suffix);
+    add(calls->several ? 's' : 'o', calls->prefix, calls->separator, calls->suffix,
+        calls->end_of_text);
     for (const auto& [name, begin, schema, end] : calls->tools) add('t', name, begin, schema, end);
   }
   if (spec.reasoning) add('r', spec.reasoning->begin, spec.reasoning->end);

@@ -1,6 +1,7 @@
 // Checks what a request asks of its answer, and writes it as a grammar. Takes under a second.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -27,6 +28,8 @@ class GrammarError : public std::invalid_argument {
 
 struct Translation {
   std::string ebnf{};
+  std::size_t states_times_rules = 0;
+  std::string field{};  // The request's, for an error about the whole grammar.
   std::optional<std::string> reasoning_end{};  // As the token table spells it.
   bool starts_in_reasoning = false;
   bool is_slow_to_compile = false;  // Seconds, where most take a tenth of one.

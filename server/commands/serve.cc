@@ -50,7 +50,8 @@ ServedModel served_model(const ServeOptions& options, const ReplicaPlan& plan) {
     model.tokenizer.emplace(executor.model_folder);
     model.chat_template.emplace(executor.model_folder, options.chat_template);
     if (const auto problem = model.chat_template->problem()) spdlog::info("no chat: {}", *problem);
-    model.chat_format = detect_chat_format(*model.chat_template, options.chat_format);
+    model.chat_format = detect_chat_format(*model.chat_template, model.tokenizer->vocabulary(),
+                                           options.chat_format);
     if (options.chat_format.tool_call_parser != "auto" && !model.chat_format.shows_tools) {
       spdlog::warn("--tool-call-parser has no effect, since the chat template does not take tools");
     }

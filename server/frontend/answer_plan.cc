@@ -45,25 +45,6 @@ GrammarSpec::ToolCalls grammar_of(const std::vector<const Tool*>& tools, bool al
   return calls;
 }
 
-// The marker's first byte starts each run of the text but the first. No run goes on as it does.
-GrammarSpec::Regex text_without_calls(const CallForm& form) {
-  const auto escaped = [](char byte) { return fmt::format("\\x{:02x}", byte); };
-  const std::string first = escaped(form.marker.front());
-  const auto run_without = [&](const std::string& start) {
-    return fmt::format("[^{0}{1}][^{0}]*", first, start);
-  };
-  std::string run = fmt::format("(?:{})?", run_without(escaped(form.marker.back())));
-  for (std::size_t i = form.marker.size() - 2; i > 0; --i) {
-    const std::string next = escaped(form.marker[i]);
-    run = fmt::format("(?:{}|{}{})?", run_without(next), next, run);
-  }
-  const std::string opening =
-      form.may_lack_marker
-          ? fmt::format("[{}]*(?:{})?", kBlanks, run_without("{" + std::string(kBlanks)))
-          : fmt::format("[^{}]*", first);
-  return {fmt::format("{}(?:{}{})*", opening, first, run)};
-}
-
 void plan_calls(const Chat& chat, const ChatFormat& format, AnswerPlan& plan) {
   const std::vector<const Tool*> tools = callable_tools(chat);
   if (tools.empty()) return;
@@ -73,21 +54,28 @@ void plan_calls(const Chat& chat, const ChatFormat& format, AnswerPlan& plan) {
   plan.parser.expect_calls(*format.calls, std::move(names), several);
 
   const bool is_required = chat.tool_choice.mode == ToolChoice::Mode::kRequired;
-  if (is_required) {
-    plan.grammar.emplace();
-  } else if (!plan.grammar && std::ranges::any_of(tools, &Tool::strict)) {
-    plan.grammar = {.format = text_without_calls(*format.calls), .format_field = "tools"};
-  }
-  if (!plan.grammar) return;
+  const bool is_text_free = !is_required && !plan.grammar;
+  if (is_text_free && std::ranges::none_of(tools, &Tool::strict)) return;
+  if (is_required || is_text_free) plan.grammar.emplace();
   plan.grammar->tool_calls = grammar_of(tools, is_required, several, format.calls->spelling);
+  if (is_text_free) plan.grammar->tool_calls->end_of_text = format.calls->marker;
 }
 
-void plan_reasoning(const Chat& chat, std::string_view prompt, const ThinkTags& tags,
+bool has_free_text(const GrammarSpec& grammar) {
+  return grammar.tool_calls && !grammar.tool_calls->end_of_text.empty();
+}
+
+void plan_reasoning(const Chat& chat, std::string_view prompt, const ChatFormat& format,
                     AnswerPlan& plan) {
+  const ThinkTags& tags = *format.reasoning;
   const std::optional<Start> start = start_of_reasoning(chat, prompt, tags);
   if (!start) return;
-  plan.parser.expect_reasoning(tags, *start);
-  if (!plan.grammar) return;
+  const bool is_in_grammar =
+      plan.grammar && (start != Start::kBeforeTag || format.is_known_to_reason);
+  if (is_in_grammar || !plan.grammar || has_free_text(*plan.grammar)) {
+    plan.parser.expect_reasoning(tags, *start);
+  }
+  if (!is_in_grammar) return;
   plan.grammar->reasoning = {.begin = std::string(start == Start::kBeforeTag ? tags.begin : ""),
                              .end = std::string(tags.end)};
 }
@@ -96,11 +84,11 @@ void plan_reasoning(const Chat& chat, std::string_view prompt, const ThinkTags& 
 
 AnswerPlan plan_answer(const Prompt& prompt, const EncodedPrompt& encoded,
                        const std::optional<GrammarSpec>& asked, const ChatFormat& format) {
-  AnswerPlan plan{.grammar = asked};
+  AnswerPlan plan{.parser = MessageParser(asked.has_value()), .grammar = asked};
   const Chat* chat = std::get_if<Chat>(&prompt);
   if (chat == nullptr) return plan;
   plan_calls(*chat, format, plan);
-  if (format.reasoning != nullptr) plan_reasoning(*chat, *encoded.text, *format.reasoning, plan);
+  if (format.reasoning != nullptr) plan_reasoning(*chat, *encoded.text, format, plan);
   return plan;
 }
 

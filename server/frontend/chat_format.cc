@@ -52,13 +52,22 @@ const CallForm* call_form_of(std::string_view prompt, std::string_view wanted) {
   return first_of(call_forms(), [&](const CallForm& form) { return wanted == form.name; });
 }
 
+bool is_one_token(std::string_view text, const Vocabulary& vocabulary) {
+  for (std::int32_t id = 0; id < vocabulary.size(); ++id) {
+    const Vocabulary::Token* token = vocabulary.find(id);
+    if (token != nullptr && token->bytes == text) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void check_options(const ChatFormatOptions& options) {
   template_variables("--default-chat-template-kwargs", options.default_template_kwargs);
 }
 
-ChatFormat detect_chat_format(const ChatTemplate& chat_template, const ChatFormatOptions& options) {
+ChatFormat detect_chat_format(const ChatTemplate& chat_template, const Vocabulary& vocabulary,
+                              const ChatFormatOptions& options) {
   ChatFormat format{.shows_tools = trial(chat_template, 0).find(kProbeTool) != std::string::npos,
                     .default_template_kwargs = options.default_template_kwargs};
   if (format.shows_tools) {
@@ -70,6 +79,9 @@ ChatFormat detect_chat_format(const ChatTemplate& chat_template, const ChatForma
     if (options.reasoning_parser != "auto") return options.reasoning_parser == tags.name;
     return chat_template.mentions(tags.begin) || chat_template.mentions(tags.end);
   });
+  format.is_known_to_reason =
+      format.reasoning != nullptr &&
+      (options.reasoning_parser != "auto" || is_one_token(format.reasoning->begin, vocabulary));
   return format;
 }
 

@@ -5,6 +5,7 @@
 
 #include "weft/engine/answer/forms.h"
 #include "weft/engine/text/chat_template.h"
+#include "weft/engine/text/vocabulary.h"
 
 namespace weft {
 
@@ -19,12 +20,15 @@ struct ChatFormat {
   const CallForm* calls = nullptr;  // Null if unknown, and unless the template shows tools.
   bool takes_parallel_calls = true;
   const ThinkTags* reasoning = nullptr;
+  // By the flag, or since the first tag is a token. Another model may never close what it opens.
+  bool is_known_to_reason = false;
   std::string default_template_kwargs{};
 };
 
 // Throws std::invalid_argument for default_template_kwargs that no request could have.
 void check_options(const ChatFormatOptions& options);
 
-ChatFormat detect_chat_format(const ChatTemplate& chat_template, const ChatFormatOptions& options);
+ChatFormat detect_chat_format(const ChatTemplate& chat_template, const Vocabulary& vocabulary,
+                              const ChatFormatOptions& options);
 
 }  // namespace weft

@@ -87,7 +87,7 @@ Frontend::Frontend(ServedModel model, Router& router, FrontendOptions options)
       router_(router),
       options_(std::move(options)),
       ledger_(std::make_shared<Ledger>(model_.name, options_.max_num_queued_reqs,
-                                       options_.max_queue_bytes)),
+                                       options_.max_queue_bytes, options_.max_matcher_bytes)),
       grammars_(grammar_cache_for(model_)),
       short_texts_("weft-text", kTextThreads),
       long_texts_("weft-long-text", kTextThreads, TaskQueue::Priority::kLow) {}
@@ -165,13 +165,20 @@ void Frontend::submit(const std::shared_ptr<Generation>& generation, Order order
   }
   GrammarSpec spec = std::move(order.wanted_grammars.back().spec);
   tokenizer_for(spec.format_field, model_);
+  const std::string field = spec.tool_calls ? "tools" : spec.format_field;
   const auto waiting = std::make_shared<Order>(std::move(order));
-  const auto go_on = [this, generation, waiting](const GrammarCache::Outcome& outcome) {
+  const auto go_on = [this, generation, waiting, field](const GrammarCache::Outcome& outcome) {
     if (const auto* error = std::get_if<RequestError>(&outcome)) return generation->fail(*error);
     try {
+      const CompiledGrammar& grammar = *std::get<0>(outcome);
+      int choices = 0;
       for (const std::size_t entry : waiting->wanted_grammars.back().entries) {
-        std::get<0>(outcome)->constrain(waiting->entries[entry].job, model_.defaults.eos_token_ids);
+        Job& job = waiting->entries[entry].job;
+        grammar.constrain(job, model_.defaults.eos_token_ids);
+        choices += job.choices;
       }
+      const auto refusal = generation->reserve_matchers(choices, grammar.bytes_per_choice(), field);
+      if (refusal) return generation->fail(*refusal);
       waiting->wanted_grammars.pop_back();
       submit(generation, std::move(*waiting));
     } catch (const GrammarError& error) {

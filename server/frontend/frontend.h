@@ -23,8 +23,9 @@ struct FrontendOptions {
   // counts as a request.
   int max_num_queued_reqs = 8192;
   std::size_t max_queue_bytes = kMaxQueueBytes;
-  double request_timeout_s = 0;         // 0 is none.
-  std::vector<std::string> api_keys{};  // With none, every client is served.
+  std::size_t max_matcher_bytes = kMaxMatcherBytes;  // One request may have a quarter.
+  double request_timeout_s = 0;                      // 0 is none.
+  std::vector<std::string> api_keys{};               // With none, every client is served.
 };
 
 struct FrontendStatus {

@@ -105,6 +105,26 @@ Order Generation::prepare(Request request, JobId first_job, const ServedModel& m
   return order;
 }
 
+std::optional<RequestError> Generation::reserve_matchers(int choices, std::size_t bytes_each,
+                                                         const std::string& field) {
+  Quota& quota = ledger_->matcher_bytes;
+  const std::size_t most = quota.total() / 4;
+  matcher_bytes_ += choices * bytes_each;
+  if (matcher_bytes_ > most) {
+    return RequestError{
+        RequestError::Kind::kInvalid,
+        fmt::format("{} is too large for {} choices: each may take {} bytes to follow it, and a "
+                    "request may take {}; lower n, or send fewer prompts or properties",
+                    field, choice_count_, bytes_each, most),
+        field};
+  }
+  if (matchers_.emplace_back(quota.take(choices * bytes_each))) return std::nullopt;
+  return RequestError{RequestError::Kind::kOverloaded,
+                      fmt::format("the server is overloaded: its requests take all of the {} bytes "
+                                  "that they may to follow their grammars; try again later",
+                                  quota.total())};
+}
+
 void Generation::accept() {
   stop_preparing();
   answer_->accept();
@@ -150,6 +170,10 @@ void Generation::on_abort(const std::string& cause) {
 
 void Generation::on_fault(const std::string& cause) {
   fail({RequestError::Kind::kInternal, cause});
+}
+
+void Generation::on_invalid(const std::string& field, const std::string& cause) {
+  fail({RequestError::Kind::kInvalid, cause, field});
 }
 
 void Generation::on_cancel() {

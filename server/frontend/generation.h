@@ -20,12 +20,17 @@ namespace weft {
 // What all requests share. They own it, since a replica may hold one for longer than the front-end
 // lasts.
 struct Ledger {
-  Ledger(const std::string& model_name, std::size_t max_choices, std::size_t max_bytes)
-      : metrics(model_name), choices(max_choices), bytes(max_bytes) {}
+  Ledger(const std::string& model_name, std::size_t max_choices, std::size_t max_bytes,
+         std::size_t max_matcher_bytes)
+      : metrics(model_name),
+        choices(max_choices),
+        bytes(max_bytes),
+        matcher_bytes(max_matcher_bytes) {}
 
   Metrics metrics;
   Quota choices;
   Quota bytes;
+  Quota matcher_bytes;  // Apart, so that large grammars keep out no request without one.
   Quota answers{std::numeric_limits<std::size_t>::max()};  // Those that an API still holds.
   std::atomic<int> preparing = 0;  // Choices that have not reached a replica.
   Alarms alarms;
@@ -46,6 +51,9 @@ class Generation final : public JobListener, public std::enable_shared_from_this
              std::optional<Clock::time_point> deadline);
   // Checks and tokenizes. The jobs' ids count up from `first_job`. Gives none if it ends meanwhile.
   Order prepare(Request request, JobId first_job, const ServedModel& model);
+  // For each of its grammars in turn, which `field` names. Returns the error if there is no room.
+  std::optional<RequestError> reserve_matchers(int choices, std::size_t bytes_each,
+                                               const std::string& field);
   // Once nothing can refuse it any more.
   void accept();
   void fail(RequestError error);
@@ -53,6 +61,7 @@ class Generation final : public JobListener, public std::enable_shared_from_this
   bool on_output(JobOutput output) override;
   void on_abort(const std::string& cause) override;
   void on_fault(const std::string& cause) override;
+  void on_invalid(const std::string& field, const std::string& cause) override;
 
  private:
   struct Choice {
@@ -85,6 +94,10 @@ class Generation final : public JobListener, public std::enable_shared_from_this
   std::optional<Clock::time_point> deadline_;
   std::optional<Alarms::Id> alarm_;
   std::optional<std::stop_callback<std::function<void()>>> on_cancel_;
+
+  // Set by reserve_matchers().
+  std::vector<Quota::Share> matchers_;
+  std::size_t matcher_bytes_ = 0;
 
   // Set by prepare(), and then the output thread's own.
   JobId first_job_ = 0;

@@ -63,8 +63,7 @@ void GrammarCache::attempt(const std::string& key,
                            const std::function<std::optional<Outcome>()>& stage) {
   std::vector<Waiter> waiters;  // Before the lock, since a request may end as it is dropped.
   std::unique_lock lock(mutex_);
-  const auto is_gone = [](const Waiter& waiter) { return waiter.cancelled.stop_requested(); };
-  if (is_closed_ || std::ranges::all_of(waiting_.at(key), is_gone)) {
+  if (is_closed_ || is_abandoned(key)) {
     waiters = std::move(waiting_.extract(key).mapped());
     return;
   }
@@ -86,7 +85,7 @@ void GrammarCache::attempt(const std::string& key,
   if (is_closed_) return;
   lock.unlock();
   for (const Waiter& waiter : waiters) {
-    if (!is_gone(waiter)) waiter.done(*outcome);
+    if (!waiter.cancelled.stop_requested()) waiter.done(*outcome);
   }
 }
 
@@ -95,15 +94,31 @@ std::optional<GrammarCache::Outcome> GrammarCache::start(const std::string& key,
   Translation translation = compiler_.translate(spec);
   if (!translation.is_slow_to_compile) return compiler_.compile(translation);
 
+  std::vector<std::vector<Waiter>> gone;  // Before the lock, as in attempt().
   const std::lock_guard lock(mutex_);
-  if (slow_waiting_ >= options_.max_slow_waiting) return overloaded();
-  ++slow_waiting_;
-  slow_thread_->post([this, key, translation = std::move(translation)] {
-    attempt(key, [&] { return compiler_.compile(translation, quarter_of_the_cores(1)); });
-    const std::lock_guard count_lock(mutex_);
-    --slow_waiting_;
+  std::erase_if(slow_waiting_, [&](const Slow& slow) {
+    if (!is_abandoned(slow.key)) return false;
+    gone.push_back(std::move(waiting_.extract(slow.key).mapped()));
+    return true;
   });
+  if (slow_waiting_.size() >= options_.max_slow_waiting) return overloaded();
+  slow_waiting_.push_back({key, std::move(translation)});
+  slow_thread_->post([this] { compile_next_slow(); });
   return std::nullopt;
+}
+
+void GrammarCache::compile_next_slow() {
+  std::unique_lock lock(mutex_);
+  if (slow_waiting_.empty()) return;
+  const Slow slow = std::move(slow_waiting_.front());
+  slow_waiting_.pop_front();
+  lock.unlock();
+  attempt(slow.key, [&] { return compiler_.compile(slow.translation, quarter_of_the_cores(1)); });
+}
+
+bool GrammarCache::is_abandoned(const std::string& key) const {
+  const auto is_gone = [](const Waiter& waiter) { return waiter.cancelled.stop_requested(); };
+  return std::ranges::all_of(waiting_.at(key), is_gone);
 }
 
 void GrammarCache::keep(const std::string& key,

@@ -1,6 +1,7 @@
 // Compiles grammars on threads of their own, once for all who ask, and keeps the latest.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <list>
 #include <memory>
@@ -51,10 +52,18 @@ class GrammarCache {
     std::size_t bytes = 0;
   };
 
+  struct Slow {
+    std::string key;
+    Translation translation;
+  };
+
   std::optional<Outcome> find_or_wait(GrammarSpec spec, Waiter waiter);
   // Runs a stage of a compile, unless nobody waits for it. An outcome goes to all who do.
   void attempt(const std::string& key, const std::function<std::optional<Outcome>()>& stage);
   std::optional<Outcome> start(const std::string& key, const GrammarSpec& spec);
+  void compile_next_slow();
+  // With the lock held.
+  bool is_abandoned(const std::string& key) const;
   void keep(const std::string& key, const std::shared_ptr<const CompiledGrammar>& grammar);
 
   const GrammarCompiler compiler_;
@@ -63,7 +72,7 @@ class GrammarCache {
   std::mutex mutex_;
   bool is_closed_ = false;
   std::unordered_map<std::string, std::vector<Waiter>> waiting_;
-  std::size_t slow_waiting_ = 0;
+  std::deque<Slow> slow_waiting_;
   std::list<Kept> kept_;  // The last used first.
   std::unordered_map<std::string_view, std::list<Kept>::iterator> places_;
   std::size_t kept_bytes_ = 0;

@@ -28,6 +28,8 @@ inline constexpr int kMaxRequestIdBytes = 128;
 
 // What the inputs of all open requests may take in the front-end's memory.
 inline constexpr std::size_t kMaxQueueBytes = std::size_t{1} << 30;
+// What the choices of all open requests may take there to follow their grammars.
+inline constexpr std::size_t kMaxMatcherBytes = std::size_t{2} << 30;
 // Of one answer that its client has not taken: about a million tokens without alternatives.
 inline constexpr std::size_t kMaxBufferedBytes = 64 << 20;
 // A client that takes nothing of what is being written to it for this long is dropped.

@@ -5,9 +5,12 @@
 #include <bit>
 #include <latch>
 #include <memory>
+#include <mutex>
 #include <string_view>
 #include <thread>
 #include <utility>
+
+#include "weft/engine/grammar/compiler.h"
 
 namespace weft {
 namespace {
@@ -17,10 +20,9 @@ constexpr int kRowsPerThread = 4;
 
 struct Row {
   int slot = 0;
-  std::span<const std::uint32_t> bits{};  // Empty if it failed.
+  std::span<const std::uint32_t> bits{};  // Empty if its job failed.
   std::vector<std::uint32_t> ids{};       // In their place, if that is shorter.
   std::size_t hash = 0;
-  std::string failure{};
 
   std::span<const std::uint32_t> allowed() const { return ids.empty() ? bits : ids; }
   std::string_view bytes() const {
@@ -41,14 +43,9 @@ std::vector<std::uint32_t> ids_in(std::span<const std::uint32_t> bits) {
 }
 
 Row row_for(const MaskRequest& request) {
-  Row row{.slot = request.slot};
-  try {
-    row.bits = request.allowed();
-    row.ids = ids_in(row.bits);
-    row.hash = std::hash<std::string_view>()(row.bytes());
-  } catch (const std::exception& error) {
-    row = {.failure = error.what()};
-  }
+  Row row{.slot = request.slot, .bits = request.allowed()};
+  row.ids = ids_in(row.bits);
+  row.hash = std::hash<std::string_view>()(row.bytes());
   return row;
 }
 
@@ -59,15 +56,34 @@ struct Work {
 
   void run() {
     for (std::size_t i = next++; i < requests.size(); i = next++) {
-      rows[i] = row_for(requests[i]);
+      const JobId job = requests[i].job;
+      try {
+        if (!has_failed(job)) rows[i] = row_for(requests[i]);
+      } catch (const CannotFollow& error) {
+        fail(job, {error.what(), error.field()});
+      } catch (const std::exception& error) {
+        fail(job, {error.what()});
+      }
       unfinished.count_down();
     }
+  }
+
+  bool has_failed(JobId job) {
+    const std::lock_guard lock(mutex);
+    return failures.contains(job);
+  }
+
+  void fail(JobId job, MaskMaker::Failure failure) {
+    const std::lock_guard lock(mutex);
+    failures.emplace(job, std::move(failure));
   }
 
   std::span<const MaskRequest> requests;
   std::vector<Row> rows;
   std::atomic<std::size_t> next = 0;
   std::latch unfinished;
+  std::mutex mutex;
+  std::map<JobId, MaskMaker::Failure> failures;
 };
 
 }  // namespace
@@ -84,12 +100,10 @@ MaskMaker::Masks MaskMaker::make(const MaskRequests& requests) {
   work->run();
   work->unfinished.wait();
 
-  Masks masks{.sample = {.id = requests.step}};
+  Masks masks{.sample = {.id = requests.step}, .failures = std::move(work->failures)};
   std::vector<const Row*> made;
-  for (std::size_t i = 0; const Row& row : work->rows) {
-    if (row.bits.empty()) masks.failures.emplace(requests.rows[i].job, row.failure);
+  for (const Row& row : work->rows) {
     if (!row.bits.empty()) made.push_back(&row);
-    ++i;
   }
   std::ranges::sort(made, {}, &Row::hash);
   for (const Row* before = nullptr; const Row* row : made) {

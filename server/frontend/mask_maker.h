@@ -12,9 +12,14 @@ namespace weft {
 
 class MaskMaker {
  public:
+  struct Failure {
+    std::string cause{};
+    std::optional<std::string> field{};  // If the request is at fault.
+  };
+
   struct Masks {
     Sample sample{};
-    std::map<JobId, std::string> failures{};  // These jobs cannot go on, and may lack a mask.
+    std::map<JobId, Failure> failures{};  // These jobs cannot go on, and may lack a mask.
   };
 
   // The caller's thread is one of them. The others start once a step has work for them.

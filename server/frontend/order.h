@@ -17,10 +17,11 @@ class JobListener {
   virtual ~JobListener() = default;
   // Returns whether the choice should go on. Tokens already on their way may follow a `false`.
   virtual bool on_output(JobOutput output) = 0;
-  // Any thread may call these two, and they stop the order. A retry may help after an abort, and
-  // will not after a fault.
+  // Any thread may call these three, and they stop the order. A retry may help only after an abort.
   virtual void on_abort(const std::string& cause) = 0;
   virtual void on_fault(const std::string& cause) = 0;
+  // The request itself is at fault, in that field.
+  virtual void on_invalid(const std::string& field, const std::string& cause) = 0;
 };
 
 // They all go to one replica, since they have one listener.

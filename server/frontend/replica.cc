@@ -110,8 +110,11 @@ void Replica::send_steps() {
 
 void Replica::send_masks(const MaskRequests& requests) {
   const auto [sample, failures] = masks_.make(requests);
-  for (const auto& [id, cause] : failures) {
-    output_thread_.post([to = open_jobs_.at(id).listener, why = cause] { to->on_fault(why); });
+  for (const auto& [id, failure] : failures) {
+    output_thread_.post([to = open_jobs_.at(id).listener, why = failure] {
+      if (why.field) return to->on_invalid(*why.field, why.cause);
+      to->on_fault(why.cause);
+    });
     scheduler_.cancel(id);
     open_jobs_.erase(id);
   }

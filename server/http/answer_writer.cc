@@ -22,13 +22,13 @@ std::string opening_of(const AnswerForm& form, const std::string& id, const Serv
                      quote(model.name));
 }
 
-std::string closing_with(const Usage& usage) {
+std::string closing_with(const Usage& usage, Dialect dialect) {
   std::string out =
       fmt::format(R"(],"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
                   R"("prompt_tokens_details":{{"cached_tokens":{}}})",
                   usage.prompt_tokens, usage.completion_tokens,
                   std::int64_t{usage.prompt_tokens} + usage.completion_tokens, usage.cached_tokens);
-  if (usage.reasoning_tokens > 0) {
+  if (dialect == Dialect::kChat) {
     out += fmt::format(R"(,"completion_tokens_details":{{"reasoning_tokens":{}}})",
                        usage.reasoning_tokens);
   }
@@ -121,7 +121,7 @@ std::string AnswerWriter::whole(const Progress& progress) const {
         form_.dialect == Dialect::kChat ? message_of(choice) : R"("text":)" + quote(choice.text);
     append_choice(out, choice.index, content, &choice, &choice);
   }
-  out += closing_with(*progress.usage);
+  out += closing_with(*progress.usage, form_.dialect);
   return out;
 }
 
@@ -144,7 +144,8 @@ std::string AnswerWriter::events(const Progress& progress) {
     if (delta.finish) append_event(out, delta.index, R"("delta":{})", nullptr, &delta);
   }
   if (!progress.usage) return out;
-  if (form_.include_usage) out += "data: " + opening_ + closing_with(*progress.usage) + "\n\n";
+  if (form_.include_usage)
+    out += "data: " + opening_ + closing_with(*progress.usage, form_.dialect) + "\n\n";
   return out + kDone;
 }
 

@@ -61,6 +61,16 @@ void normalize_message(const Field& message) {
   message.json() = std::move(set);
 }
 
+// Templates know one of these two variables. The request's own chat_template_kwargs come first.
+void add_reasoning_effort(const Field& field, Chat& chat) {
+  const std::string effort =
+      field.one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
+  Json variables = parse_json(chat.template_kwargs_json.empty() ? "{}" : chat.template_kwargs_json);
+  variables.emplace("reasoning_effort", Json(effort));
+  variables.emplace("enable_thinking", Json(effort != "none"));
+  chat.template_kwargs_json = variables.dump();
+}
+
 Chat read_chat(const Field& messages, Fields& fields) {
   for (std::size_t i = 0; i < messages.list_size(); ++i) normalize_message(messages.at(i));
   Chat chat{.messages_json = messages.json().dump(),
@@ -69,6 +79,7 @@ Chat read_chat(const Field& messages, Fields& fields) {
   if (const auto variables = fields.take("chat_template_kwargs")) {
     chat.template_kwargs_json = variables->object();
   }
+  if (const auto effort = fields.take("reasoning_effort")) add_reasoning_effort(*effort, chat);
   read_tool_fields(fields, chat);
   fields.pass_over(kUnusedWithMessages);
   return chat;

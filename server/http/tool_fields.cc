@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "weft/server/http/unused_fields.h"
+
 namespace weft::http {
 namespace {
 
@@ -22,8 +24,10 @@ Tool read_tool(const Field& field) {
             .description = function.text("description").value_or(""),
             .strict = function.boolean("strict").value_or(false)};
   if (const auto schema = function.take("parameters")) tool.parameters_json = schema->object();
-  function.refuse_the_rest();
-  wrapper.refuse_the_rest();
+  for (Fields* fields : {&function, &wrapper}) {
+    fields->pass_over(kUnusedInTool);
+    fields->refuse_the_rest();
+  }
   return tool;
 }
 

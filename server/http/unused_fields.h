@@ -68,7 +68,6 @@ inline constexpr UnusedField kUnusedInChat[] = {
     {"moderation"},
     {"web_search_options"},
     {"verbosity", R"(["medium"])"},
-    {"reasoning_effort", "[]", "chat_template_kwargs passes settings to the model's template"},
     {"include_reasoning", "[true]"},
     {"echo", "[false]"},
     {"add_special_tokens", "[false]"},
@@ -77,6 +76,11 @@ inline constexpr UnusedField kUnusedInChat[] = {
 inline constexpr UnusedField kUnusedInMessage[] = {
     {"audio"},
     {"function_call"},
+};
+
+// Anthropic's hint, which gateways put on a tool or on its function.
+inline constexpr UnusedField kUnusedInTool[] = {
+    {"cache_control", kAnyValue},
 };
 
 // The model is not shown a schema, and every schema is strict.

@@ -4,11 +4,12 @@ import json
 import os
 import signal
 
+import grpc
 import jsonschema
 import pytest
 
 from harness import FINISH_TOOL_CALLS, wait_until
-from http_clients import Client, ask, scrape
+from http_clients import Client, ask, scrape, tokenize
 from puppet import QUESTION, TEMPLATES, Puppet, for_grpc, tool
 
 TOOLS = [
@@ -46,8 +47,8 @@ def without_thought(puppet):
     return {"logit_bias": dict.fromkeys(map(puppet.id_of, ["<think>", "[THINK]"]), -100)}
 
 
-def names_called(choice):
-    assert (choice.finish_reason, choice.message.content or "") == ("tool_calls", "")
+def names_called(choice, after=""):
+    assert (choice.finish_reason, choice.message.content or "") == ("tool_calls", after)
     functions = [call.function for call in choice.message.tool_calls]
     for function in functions:
         jsonschema.validate(json.loads(function.arguments), SCHEMAS[function.name])
@@ -74,6 +75,10 @@ def test_required_and_named_calls_fit_their_tools_in_each_form(serve_form, puppe
     (choice,) = client.chat(QUESTION, tools=strict, parallel_tool_calls=False, **eager).choices
     assert names_called(choice) == ["time"]
 
+    marker = {"hermes": "<tool_call>", "llama": "<|python_tag|>"}.get(form, "[TOOL_CALLS]")
+    (choice,) = client.chat(QUESTION, tools=strict, **puppet.says("Hm.", marker)).choices
+    assert names_called(choice, after="Hm.") == ["time"]
+
 
 def test_grpc_forces_a_call_too(server, puppet):
     choice = {"mode": "MODE_REQUIRED", "names": ["weather"], "parallel_calls": False}
@@ -93,8 +98,9 @@ def test_a_strict_tool_is_enforced_although_the_model_need_not_call(server, pupp
     assert names_called(client.chat(QUESTION, tools=strict, **wrong_call).choices[0]) == ["weather"]
     (text,) = client.chat(QUESTION, tools=strict, **puppet.says("Hm.", "Yes")).choices
     assert (text.message.content, text.finish_reason) == ("Hm.Yes", "stop")
-    (text,) = client.chat(QUESTION, tools=strict, **puppet.says("Hm.", "<tool", "_call>")).choices
-    assert text.message.content == "Hm.<tool"
+    in_pieces = puppet.says("Hm.", "<tool", "_call>")
+    (both,) = client.chat(QUESTION, tools=strict, **in_pieces).choices
+    assert names_called(both, after="Hm.") == ["weather"]
 
 
 @pytest.mark.parametrize("opening", ["", "<think>\n"])
@@ -105,6 +111,42 @@ def test_a_grammar_starts_after_the_reasoning(server, puppet, opening):
     assert (choice.message.reasoning, choice.message.content) == ("Hm.", "Yes!")
     (choice,) = Client(server).chat(QUESTION, tools=TOOLS, tool_choice=TOOLS[0], **fields).choices
     assert (choice.message.reasoning, names_called(choice)) == ("Hm.", ["weather"])
+
+
+def test_a_space_after_the_reasoning_is_part_of_the_match(server, puppet):
+    fields = puppet.says("<think>", "Hm.", "</think>", "Yes")
+    (choice,) = Client(server).chat(QUESTION, guided_choice=[" Yes"], **fields).choices
+    assert (choice.message.reasoning, choice.message.content) == ("Hm.", " Yes")
+
+
+@pytest.mark.parametrize("parser", ["auto", "qwen3"])
+def test_a_tag_of_several_tokens_opens_no_reasoning_unless_the_flag_says_so(
+    serve, checkpoint_named, parser
+):
+    folder = checkpoint_named("llama").folder
+    server = serve(folder, chat_template=TEMPLATES / "hermes.jinja", reasoning_parser=parser)
+    (first,) = tokenize(server, prompt="<", add_special_tokens=False)
+    fields = {"guided_choice": ["Y"], "logit_bias": {first: 100}, "max_tokens": 1}
+    (choice,) = Client(server).chat(QUESTION, **fields).choices
+    assert choice.message.content == ("Y" if parser == "auto" else "<")
+
+
+def test_a_stop_token_that_blocks_the_grammar_is_the_clients_fault(server):
+    fields = {"stop_token_ids": tokenize(server, prompt="b", add_special_tokens=False)}
+    reply = ask(server, "/v1/completions", {"prompt": "a", "guided_regex": "ab"} | fields)
+    assert (reply.status, reply.error().param) == (400, "stop_token_ids")
+    with pytest.raises(grpc.RpcError) as refusal:
+        server.generate("a", response_format={"regex": "ab"}, **fields)
+    assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_a_large_schema_is_refused_for_many_choices_and_not_for_one(server):
+    schema = {"properties": {f"{i:020}"[::-1]: {"type": "boolean"} for i in range(600)}}
+    body = {"prompt": "a", "guided_json": schema, "max_tokens": 3}
+    error = ask(server, "/v1/completions", body | {"n": 128}).error()
+    assert error.param == "guided_json"
+    assert "lower n" in error.message
+    assert ask(server, "/v1/completions", body).status == 200
 
 
 def test_with_tools_and_a_format_the_model_picks(server, puppet):

@@ -80,7 +80,7 @@ def test_a_field_of_the_wrong_type_is_named(server, path, fields, param):
         (CHAT, "tools", [TOOL]),
         (CHAT, "tool_choice", "required"),
         (CHAT, "functions", [TOOL["function"]]),
-        (CHAT, "reasoning_effort", "low"),
+        (CHAT, "reasoning_effort", "great"),
         (CHAT, "modalities", ["text", "audio"]),
         (CHAT, "store", True),
         (CHAT, "echo", True),

@@ -28,8 +28,7 @@ EXAMPLES = {"chat_template_kwargs": {"examples": {"Rome": 25, "Lima": 19}}}
 @pytest.fixture(scope="module")
 def server(serve_for_module, real_model):
     options = {"max_model_len": 512, "max_num_seqs": 64, "kv_cache_memory_bytes": 512 << 20}
-    # The template has think tags, and the model would not close them.
-    options |= {"chat_template": TEMPLATES / "hermes.jinja", "reasoning_parser": "none"}
+    options |= {"chat_template": TEMPLATES / "hermes.jinja"}
     return serve_for_module(real_model, **options)
 
 

@@ -134,6 +134,25 @@ def test_reasoning_text_and_parallel_calls_come_apart(server, puppet):
     assert len(reply.choices[0].logprobs.content) == reply.usage.completion_tokens
 
 
+def test_a_chat_without_reasoning_counts_none(server, puppet):
+    tools = [TOOLS[0] | {"cache_control": {"type": "ephemeral"}}]
+    reply = Client(server).chat(QUESTION, tools=tools, **puppet.says("Wait."))
+    assert reply.usage.completion_tokens_details.reasoning_tokens == 0
+
+
+def test_reasoning_effort_reaches_the_template(serve, puppet):
+    server = serve(
+        puppet.folder,
+        chat_template="{{ reasoning_effort }} {{ enable_thinking }}",
+        default_chat_template_kwargs='{"enable_thinking": false}',
+    )
+    assert prompt_of(server, QUESTION) == " False"
+    assert prompt_of(server, QUESTION, reasoning_effort="low") == "low True"
+    assert prompt_of(server, QUESTION, reasoning_effort="none") == "none False"
+    own = {"chat_template_kwargs": {"enable_thinking": True}}
+    assert prompt_of(server, QUESTION, reasoning_effort="none", **own) == "none True"
+
+
 def test_a_message_of_calls_alone_has_no_content(server, puppet):
     (choice,) = Client(server).chat(QUESTION, tools=TOOLS, **puppet.says(*HERMES)).choices
     assert choice.message.content is None

@@ -82,6 +82,23 @@ TEST_F(GrammarCacheTest, AFullQueueRefusesNewGrammarsAndClosingDropsTheRest) {
   EXPECT_THROW(waiting.get(), std::future_error);
 }
 
+TEST_F(GrammarCacheTest, ACancelledSlowGrammarGivesUpItsPlace) {
+  start({.max_slow_waiting = 1});
+  hold_slow_thread();
+  std::stop_source stop;
+  std::future<Outcome> both[] = {ask(".{30}B", stop.get_token()), ask(".{30}C", stop.get_token())};
+  const auto is_ready = [](const std::future<Outcome>& one) {
+    return one.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  };
+  // One is refused, so the other has the place.
+  EXPECT_TRUE(eventually([&] { return std::ranges::any_of(both, is_ready); }));
+  stop.request_stop();
+  auto next = ask(".{30}D");
+  EXPECT_TRUE(eventually([&] { return std::ranges::all_of(both, is_ready); }));
+  release_.set_value();
+  EXPECT_EQ(next.get().index(), 0);
+}
+
 TEST_F(GrammarCacheTest, KeepsTheLastUsedThatFit) {
   start();
   start({.max_bytes = get("A+")->bytes() * 5 / 2});
@@ -131,6 +148,24 @@ TEST(MaskMaker, SendsEachMaskOnceAndASparseOneAsIds) {
   }
 }
 
+TEST(MaskMaker, SkipsTheRestOfAJobThatHasFailed) {
+  struct Failing final : Grammar {
+    std::unique_ptr<Matcher> start() const override {
+      ++starts;
+      throw CannotFollow("tools", "too slow");
+    }
+    mutable int starts = 0;
+  } failing;
+  const FixedGrammar sound({1});
+  std::unique_ptr<Matcher> matchers[3];
+  const MaskMaker::Masks masks = MaskMaker(1).make({.rows = {{1, 0, &failing, &matchers[0]},
+                                                             {2, 1, &sound, &matchers[1]},
+                                                             {1, 2, &failing, &matchers[2]}}});
+  EXPECT_EQ(failing.starts, 1);
+  EXPECT_EQ(masks.failures.at(1).field, "tools");
+  EXPECT_EQ(masks.sample.masks.size(), 1);
+}
+
 Progress answer_of(FakeReplica& fake, Request request, Delivery delivery = Delivery::kWhole) {
   const auto buffer = std::make_shared<AnswerBuffer>(delivery, [] {});
   fake.frontend.generate(std::move(request), buffer);
@@ -154,6 +189,30 @@ TEST(Frontend, EachChoiceFollowsTheGrammarToItsEndEvenWithIgnoreEos) {
       EXPECT_EQ(choice.finish, FinishReason::kStop);
     }
   }
+}
+
+TEST(Frontend, TheMatchersOfOneRequestAndOfAllHaveALimit) {
+  ServedModel model = fake_served_model();
+  model.defaults.eos_token_ids = {kFakeVocab - 1};
+  const GrammarCompiler compiler(*model.tokenizer, kFakeVocab);
+  Request request{.prompts = {"ABC"}, .n = 3, .grammar = regex("[A-C]{2}")};
+  const auto grammar = compiler.compile(compiler.translate(*request.grammar));
+  FakeReplica fake(model, {.max_matcher_bytes = 8 * grammar->bytes_per_choice()});
+  const RequestError refusal = answer_of(fake, request).error.value();
+  EXPECT_EQ(refusal.kind, RequestError::Kind::kInvalid);
+  EXPECT_EQ(refusal.field, "regex");
+
+  request.n = 2;
+  fake.second_rank = FakeRanks::Rank::kSilent;
+  std::vector<std::shared_ptr<AnswerBuffer>> open;
+  while (open.size() < 4) {
+    fake.frontend.generate(
+        request, open.emplace_back(std::make_shared<AnswerBuffer>(Delivery::kWhole, [] {})));
+  }
+  ASSERT_TRUE(eventually([&] { return fake.frontend.status().preparing_requests == 0; }));
+  EXPECT_EQ(answer_of(fake, request).error.value().kind, RequestError::Kind::kOverloaded);
+  open.front()->cancel();
+  EXPECT_TRUE(eventually([&] { return !answer_of(fake, request, Delivery::kStream).error; }));
 }
 
 TEST(Frontend, AStreamBeginsWithTheRefusalOfItsGrammar) {

@@ -20,6 +20,7 @@ class Collector final : public JobListener {
   }
   void on_abort(const std::string& cause) override { fail("abort: " + cause); }
   void on_fault(const std::string& cause) override { fail("fault: " + cause); }
+  void on_invalid(const std::string& /*field*/, const std::string& cause) override { fail(cause); }
 
   std::vector<TokenId> tokens(JobId job, int choice = 0) {
     const std::lock_guard lock(mutex_);

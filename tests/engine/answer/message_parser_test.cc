@@ -254,5 +254,18 @@ TEST(Reasoning, HoldsNoCalls) {
                   {{call + "</think>" + call, call + "~|f {}"}});
 }
 
+TEST(MessageParser, ATextInAFormatComesThroughAsItIs) {
+  MessageParser parser(/*has_format=*/true);
+  parser.expect_calls(llama, {"f"}, /*several=*/true);
+  expect_outcomes(thinker(Start::kBeforeTag, parser), {{"<think> a</think>\n\n yes", "a~ yes"},
+                                                       {R"({"name": "f"})", ""},
+                                                       {R"({"name": "f", "arguments": {}})", ""},
+                                                       {R"({"parameters": {}, "name": "f"})", ""}});
+  for (const CallForm& form : call_forms()) {
+    parser.expect_calls(form, {"f"}, /*several=*/true);
+    expect_outcomes(parser, {{spell(form, {"{}", R"({"a": 1})"}), R"(|f {}|f {"a": 1})"}});
+  }
+}
+
 }  // namespace
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "weft/engine/grammar/compiler.h"
+#include "weft/engine/grammar/time_account.h"
 #include "weft/engine/text/vocabulary.h"
 #include "weft/tests/support/errors.h"
 
@@ -301,6 +302,42 @@ TEST_F(GrammarTest, ToolCallsHaveTheirMarkersAndNoOtherSpecialToken) {
   EXPECT_THAT(refusal(spec), HasSubstr("the parameters of the tool g cannot be enforced: at #/if"));
 }
 
+TEST_F(GrammarTest, TextMayLeadUpToCallsAndHasTheirMarkerNowhereElse) {
+  for (const std::string sign : {"<call>", "<|im_start|>"}) {
+    GrammarSpec spec{.tool_calls = GrammarSpec::ToolCalls{.tools = {{"f", "f(", "", ")"}},
+                                                          .prefix = sign + "[",
+                                                          .suffix = "]",
+                                                          .end_of_text = sign}};
+    const std::string call = sign + "[f({})]";
+    expect(spec, {"", "a \"é\" <cal <", "f(", call, "Let me check.\n" + call, "<<c" + call},
+           {sign, "a" + sign + "a", "a" + sign + "[g({})]", call + "a", "<|im_end|>"});
+
+    spec.tool_calls->prefix = "[";
+    expect(spec, {"", " ", "a[", "[f({})]", "\n[f({})]", call, " " + call, "a" + call},
+           {"[a", " [a", "a" + sign});
+  }
+}
+
+TEST(TimeAccount, AJobEarnsItsTimeOnceAStepHoweverManyChoicesItHas) {
+  const auto error_after_steps = [](int choices, int microseconds_each) {
+    grammar::TimeAccount account;
+    for (int i = 0; i < choices; ++i) account.join();
+    try {
+      for (int mask = 0; mask < 2000 * choices; ++mask) {
+        account.charge(std::chrono::microseconds(microseconds_each), 1, "tools");
+      }
+    } catch (const CannotFollow& error) {
+      return error.field() + ": " + error.what();
+    }
+    return std::string();
+  };
+  EXPECT_EQ(error_after_steps(1, 5000), "");
+  EXPECT_EQ(error_after_steps(128, 250), "");
+  EXPECT_THAT(error_after_steps(1, 6000), HasSubstr("tools: tools takes too long to follow"));
+  EXPECT_THAT(error_after_steps(128, 400),
+              HasSubstr("128 choices took more than 37 ms a step; lower n"));
+}
+
 TEST_F(GrammarTest, ReasoningIsFreeUpToItsMarkerOfWhateverTokens) {
   for (const auto& [begin, end] : {std::pair<std::string, std::string>("<think>", "</think>"),
                                    {"<|im_start|>", "<|im_end|>"},
@@ -308,7 +345,8 @@ TEST_F(GrammarTest, ReasoningIsFreeUpToItsMarkerOfWhateverTokens) {
     GrammarSpec spec = regex("he?|x");
     spec.reasoning = {.end = end};
     const std::string thought = "\n{ \"é <a" + end;
-    expect(spec, {end + "x", thought + "\n\nx"}, {"x", thought, thought + "y", thought + "hx"});
+    expect(spec, {end + "x", thought + "\n\nx"},
+           {"x", thought, thought + "y", thought + "hx", thought + " x"});
     spec.reasoning->begin = begin;
     expect(spec, {"x", begin + thought + "x"}, {thought + "x", begin + "x"});
   }
