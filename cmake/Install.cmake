@@ -61,6 +61,8 @@ endif()
 if(WEFT_SERVER AND WEFT_CUDA)
   # `weft` looks for it beside itself.
   install(TARGETS weft-worker-cuda COMPONENT cuda)
+  install(FILES "${CUTLASS_INCLUDE_DIR}/../LICENSE.txt"
+    DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/weft/cutlass" COMPONENT cuda)
   file(RELATIVE_PATH own_libraries
     "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/weft")
   set_target_properties(weft-worker-cuda PROPERTIES

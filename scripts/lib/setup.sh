@@ -146,10 +146,11 @@ need_compose() {
 
 need_cutlass() {
   local folder=$deps/cutlass
-  is_installed "$folder" cutlass && return
+  is_installed "$folder" cutlass && [[ -f $folder/LICENSE.txt ]] && return
   rm -rf "$folder"
   pip_install cutlass --no-compile --target "$folder/wheel"
   mv "$folder/wheel/cutlass_library/source/include" "$folder/include"
+  mv "$folder"/wheel/*.dist-info/licenses/LICENSE.txt "$folder"
   rm -r "$folder/wheel"
   mark_installed "$folder" cutlass
 }

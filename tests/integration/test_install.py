@@ -94,6 +94,7 @@ def test_weft_finds_the_cuda_worker_and_that_its_libraries(build, llama, tmp_pat
     for component in ["runtime", "cuda", "cuda_libraries"]:
         install(build, component, prefix)
     try:
+        assert "Copyright" in (prefix / "share/doc/weft/cutlass/LICENSE.txt").read_text()
         linked = run("env", "-u", "LD_LIBRARY_PATH", "ldd", prefix / "bin/weft-worker-cuda")
         for library in ["libcublasLt", "libnccl"]:
             assert re.search(rf"{library}\S+ => {re.escape(str(prefix))}/", linked), linked
