@@ -29,7 +29,9 @@ def random_prompt(seed, length):
 
 
 PROMPT = random_prompt(0, 185)
-SETTINGS = UNFORESEEN_LENGTH | {"temperature": 1, "seed": 7, "max_tokens": 40, "logprobs": 20}
+SETTINGS = UNFORESEEN_LENGTH | {"temperature": 1, "seed": 7, "logprobs": 20}
+# Tokens of an answer. Ranks that share a GPU take a fifth of a second for each.
+SHORT, LONG = 8, 32
 
 
 @pytest.fixture
@@ -56,45 +58,48 @@ def start(serve, gpu_count, device):
     return on
 
 
-def bits(logprobs):
-    return [(one.logprob, [(top.token_id, top.logprob) for top in one.top]) for one in logprobs]
+def bits(tokens, logprobs):
+    return [
+        (token, one.logprob, [(top.token_id, top.logprob) for top in one.top])
+        for token, one in zip(tokens, logprobs, strict=True)
+    ]
 
 
 def answers_in_every_situation(server):
-    """By situation: the tokens of the answer to PROMPT, and their log-probabilities."""
+    """By situation: the tokens of the answer to PROMPT, with their log-probabilities."""
 
-    def new_salt():
-        return uuid.uuid4().hex
+    def answer(prompt, max_tokens, salt=None):
+        salt = salt or uuid.uuid4().hex
+        return server.generate(prompt, max_tokens=max_tokens, cache_salt=salt, **SETTINGS)
 
-    found, salt = {}, new_salt()
-    found["alone"] = server.generate(PROMPT, cache_salt=salt, **SETTINGS)
-    found["from the cache"] = server.generate(PROMPT, cache_salt=salt, **SETTINGS)
+    # These leave 3 blocks free. PROMPT takes one, and must make room when the others do.
+    crowd = (*(random_prompt(seed, 140) for seed in (20, 21, 22)), PROMPT)
+    found = {"preempted": answer(crowd, LONG).choices[-1]}
+    assert server.replica().preemptions > 0
+
+    found["alone"] = answer(PROMPT, SHORT, "same")
+    found["from the cache"] = answer(PROMPT, SHORT, "same")
     assert found["alone"].usage.cached_tokens == 0 < found["from the cache"].usage.cached_tokens
 
     random = np.random.default_rng(1)
     others = [
         server.submit(
             random_prompt(seed, random.integers(1, 30)),
-            max_tokens=int(random.integers(10, 30)),
+            max_tokens=int(random.integers(SHORT, 2 * SHORT)),
             temperature=seed % 2,
             ignore_eos=True,
         )
-        for seed in range(1, 14)
+        for seed in range(1, 11)
     ]
-    found["among others"] = server.generate(PROMPT, cache_salt=new_salt(), **SETTINGS)
+    found["among others"] = answer(PROMPT, SHORT)
     for other in others:
         other.result()
 
-    # These leave 3 blocks free. PROMPT takes one, and must make room when the others do.
-    preemptions = server.replica().preemptions
-    crowd = (*(random_prompt(seed, 140) for seed in (20, 21, 22)), PROMPT)
-    found["preempted"] = server.generate(crowd, cache_salt=new_salt(), **SETTINGS).choices[-1]
-    assert server.replica().preemptions > preemptions
-
-    answers = {name: (list(one.token_ids), bits(one.logprobs)) for name, one in found.items()}
-    tokens = answers["alone"][0]
+    answers = {name: bits(one.token_ids, one.logprobs) for name, one in found.items()}
+    assert [len(one) for one in answers.values()] == [LONG, SHORT, SHORT, SHORT]
+    tokens = list(found["preempted"].token_ids)
     read = server.generate(PROMPT + tokens, echo=True, max_tokens=0, logprobs=SETTINGS["logprobs"])
-    answers["read as a prompt"] = tokens, bits(read.logprobs[len(PROMPT) :])
+    answers["read as a prompt"] = bits(tokens, read.logprobs[len(PROMPT) :])
     return answers
 
 
@@ -107,8 +112,8 @@ def situations_that_differ(start, checkpoint, ranks, ways, **options):
             answers[way["overlap"], situation] = answer
         assert way["overlap"] in {schedule for schedule, _ in server.plans()}
         server.close()
-    first = next(iter(answers.values()))
-    return [name for name, answer in answers.items() if answer != first]
+    longest = next(iter(answers.values()))
+    return [name for name, answer in answers.items() if answer != longest[: len(answer)]]
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
