@@ -105,7 +105,6 @@ class Executor::Impl {
         deterministic_(options.deterministic),
         on_gpu_(device.info().kind == DeviceKind::kCuda),
         graphs_(options.uses_graphs(on_gpu_)),
-        ranks_(group.size()),
         most_kv_blocks_(options.most_kv_blocks()),
         limits_(limits_of(options, spec)),
         model_(adapted(load_shard(options, spec, device, group), adapt)),
@@ -138,7 +137,7 @@ class Executor::Impl {
       return static_cast<int>(each > 0 ? std::min(bytes / each, most) : most);
     };
     return {blocks_in(kv_bytes_within(budget, device_.info().kind, device_.memory())),
-            blocks_in(swap_bytes_within(budget, ranks_))};
+            blocks_in(swap_bytes_within(budget, group_.size()))};
   }
 
   TrialResult measure(const Trial& trial) {
@@ -180,7 +179,7 @@ class Executor::Impl {
         kv_pool_.emplace(device_, kv_shape_, model_.kv_scales, capacity.blocks).layers());
     mover_.emplace(device_, *kv_pool_, limits_);
     // Sums in rank order take links of their own, which cannot be made while a graph is captured.
-    if (deterministic_ && ranks_ > 1) verify_communicator(device_, group_);
+    if (deterministic_ && group_.size() > 1) verify_communicator(device_, group_);
     warm_up();
     if (graphs_) pass_.capture_graphs();
   }
@@ -257,7 +256,6 @@ class Executor::Impl {
   bool deterministic_;
   bool on_gpu_;
   bool graphs_;
-  int ranks_;
   std::int64_t most_kv_blocks_;
   StepLimits limits_;
   Model model_;

@@ -39,7 +39,7 @@ std::string describe(const Scheme& scheme, std::optional<RowFormat> inputs) {
 }
 
 // The quantized inputs that a Gemm can multiply this layer by, if any.
-std::optional<RowFormat> gemm_inputs(const StoredLayer& layer, Projection::Role role) {
+std::optional<RowFormat> gemm_inputs(const StoredLayer& layer, bool is_expert) {
   using enum Scaling::Kind;
   const Scheme& scheme = layer.scheme;
   const Scheme::Inputs& inputs = *scheme.inputs;
@@ -49,7 +49,7 @@ std::optional<RowFormat> gemm_inputs(const StoredLayer& layer, Projection::Role 
     return RowFormat(inputs.dtype, {kPerGroup});
   }
   if (scheme.group > 0 || inputs.grouped) return std::nullopt;
-  if (!inputs.dynamic && role != Projection::Role::kExpert)
+  if (!inputs.dynamic && !is_expert)
     return RowFormat(inputs.dtype, {kFixed, layer.input_zero, layer.input_scale});
   return RowFormat(inputs.dtype, {inputs.symmetric ? kPerRow : kAsymmetric});
 }
@@ -138,7 +138,7 @@ LinearLoader::Part LinearLoader::plan(const Projection& projection,
 }
 
 std::optional<RowFormat> LinearLoader::plan_floats(const Projection& projection) {
-  if (!options_.quantize || projection.role == Projection::Role::kRouter) return options_.dtype;
+  if (!options_.quantize || projection.module.is_router) return options_.dtype;
   Scheme scheme{.inputs = Scheme::Inputs()};
   std::optional<RowFormat> inputs;
   if (options_.quantize == Coding::kUint4) {
@@ -162,10 +162,10 @@ std::optional<RowFormat> LinearLoader::plan_codes(const Projection& projection,
     inputs.reset();
   };
   if (layer.scheme.inputs) {
-    inputs = gemm_inputs(layer, projection.role);
+    inputs = gemm_inputs(layer, projection.is_expert);
     if (projection.module.is_head) {
       fall_back("the head reads floats");
-    } else if (projection.role == Projection::Role::kRouter) {
+    } else if (projection.module.is_router) {
       fall_back("a router reads floats");
     } else if (!inputs) {
       fall_back("no 8-bit GEMM takes their weights");

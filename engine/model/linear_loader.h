@@ -13,18 +13,13 @@
 namespace weft {
 
 struct Projection {
-  enum class Role : std::uint8_t {
-    kLayer,
-    kRouter,  // It reads floats, and is not quantized while loading.
-    kExpert,  // Rows are quantized before they are routed, so no expert can have its own scale.
-  };
-
   ModuleSpec module;
   bool has_bias = false;
   Share outputs{{0, module.outputs}};
   Share inputs{{0, module.inputs}};
   int input_unit = 0;  // Any rank's inputs start on a multiple of this, or of 128 if it is 0.
-  Role role = Role::kLayer;
+  // Rows are quantized before they are routed, so no expert can have an input scale of its own.
+  bool is_expert = false;
 };
 
 class LinearLoader {

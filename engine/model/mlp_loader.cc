@@ -63,7 +63,6 @@ Branch load_mlp(const Loading& loading, const std::string& scope) {
 }
 
 Branch load_experts(const Loading& loading, const std::string& scope) {
-  using Role = Projection::Role;
   const ModelSpec& spec = loading.spec;
   const ExpertSpec& experts = spec.experts;
   const ExpertNames& names = spec.names.experts;
@@ -74,18 +73,17 @@ Branch load_experts(const Loading& loading, const std::string& scope) {
   const auto up = [&](int expert, const std::string& name) {
     return Projection{.module = {module(expert, name), experts.width, spec.width},
                       .outputs = share.columns,
-                      .role = Role::kExpert};
+                      .is_expert = true};
   };
   const auto down = [&](int expert) {
     return Projection{.module = {module(expert, names.down), spec.width, experts.width},
                       .inputs = share.columns,
-                      .role = Role::kExpert};
+                      .is_expert = true};
   };
   const Projection router{.module = {.name = scope + names.router,
                                      .outputs = experts.count,
                                      .inputs = spec.width,
-                                     .is_router = true},
-                          .role = Role::kRouter};
+                                     .is_router = true}};
 
   std::vector<Projection> ups;
   std::vector<Projection> downs;

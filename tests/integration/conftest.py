@@ -10,7 +10,7 @@ import pytest
 pytest.register_assert_rewrite("agreement", "faults", "harness", "quantizing")
 
 from checkpoints import Checkpoint, QuantizedCheckpoint  # noqa: E402
-from harness import Build, Server, flags  # noqa: E402
+from harness import Build, Server, flags, gpus_in_turn  # noqa: E402
 from random_text import random_text  # noqa: E402
 
 # Small enough for several servers to share a GPU, or two cores.
@@ -110,7 +110,7 @@ def serve_quantized(serve, gpu_count):
             "kv_cache_memory_bytes": 8 << 20,
         }
         if device == "cuda":
-            defaults["gpus"] = ",".join(str(rank % gpu_count) for rank in range(ranks))
+            defaults["gpus"] = gpus_in_turn(ranks, gpu_count)
         server = serve(
             checkpoint.folder, device=device, tp=ranks, dtype=dtype, **defaults | options
         )

@@ -47,6 +47,11 @@ def flags(**options):
     return words
 
 
+def gpus_in_turn(ranks, gpu_count):
+    """For --gpus. Ranks share cards where there are too few."""
+    return ",".join(str(rank % gpu_count) for rank in range(ranks))
+
+
 SAMPLING_FIELDS = {"temperature", "top_k", "top_p", "min_p", "seed", "logit_bias"} | {
     f"{kind}_penalty" for kind in ["repetition", "presence", "frequency"]
 }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from agreement import assert_within_twice_bfloat16_error
-from harness import UNFORESEEN_LENGTH
+from harness import UNFORESEEN_LENGTH, gpus_in_turn
 
 POOL_TOKENS = 24 * 32
 FORMATS = {"bfloat16": {}, "int8": {"quantization": "int8"}}
@@ -44,7 +44,7 @@ def start(serve, gpu_count, device):
         if options.get("kv_cache_dtype") == "fp8":
             token_bytes //= 2
         if device == "cuda":
-            options["gpus"] = ",".join(str(rank % gpu_count) for rank in range(ranks))
+            options["gpus"] = gpus_in_turn(ranks, gpu_count)
         return serve(
             checkpoint.folder,
             device=device,

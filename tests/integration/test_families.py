@@ -16,7 +16,7 @@ from agreement import (
     score_answers,
 )
 from checkpoints import FAMILY_NAMES
-from harness import TIMEOUT_S
+from harness import TIMEOUT_S, gpus_in_turn
 from older_configs import older_config
 from quantizing import perplexity_of
 
@@ -43,7 +43,7 @@ def serve_in_turn(serve, gpu_count):
         reduce = SEAMS[(turn + ranks) % len(SEAMS)] if ranks > 1 else "nccl"
         options = CUTS[(turn + 2 * ranks) % len(CUTS)] | {"overlap": schedule, "reduce": reduce}
         if device == "cuda":
-            options["gpus"] = ",".join(str(rank % gpu_count) for rank in range(ranks))
+            options["gpus"] = gpus_in_turn(ranks, gpu_count)
         server = serve(
             checkpoint.folder, device=device, tp=ranks, dtype=dtype, swap_space=0, **options
         )

@@ -10,6 +10,7 @@ import pytest
 
 from agreement import SCHEDULES, assert_ran, assert_within_twice_bfloat16_error
 from checkpoints import NAMES, REAL_MODEL_CASES
+from harness import gpus_in_turn
 
 PRECISIONS = ["bfloat16", "int8"]
 # Every checkpoint meets each precision, each rank count and each schedule.
@@ -26,7 +27,7 @@ CASES = [
 def serve_on_device(serve, device, gpu_count):
     def start(model, precision, ranks, **options):
         if device == "cuda":
-            options["gpus"] = ",".join(str(rank % gpu_count) for rank in range(ranks))
+            options["gpus"] = gpus_in_turn(ranks, gpu_count)
         dtype, quantization = ("bfloat16", "int8") if precision == "int8" else (precision, None)
         server = serve(
             model, device=device, tp=ranks, dtype=dtype, quantization=quantization, **options

@@ -22,13 +22,6 @@ struct Case {
 // Gate and up are small multiples of 1/4, which every dtype holds, so only the result is rounded.
 class GatedGemmTest : public ProductTest {
  protected:
-  std::vector<float> sparse_signs(int rows, int cols) {
-    std::vector<float> values(static_cast<std::size_t>(rows) * cols);
-    const int spread = std::max(static_cast<int>(std::sqrt(cols)) / 2, 1);
-    std::ranges::generate(values, [&] { return between(1, spread) == 1 ? between(-1, 1) : 0; });
-    return values;
-  }
-
   Rows operand(DType dtype, Scaling scaling, int rows, int cols) {
     const Matrix values = matrix_of(sparse_signs(rows, cols), dtype, rows, cols, 16);
     if (is_float(dtype)) return {values};

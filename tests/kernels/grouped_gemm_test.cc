@@ -33,9 +33,7 @@ class GroupedGemmTest : public PackedTest {
 
   // Small whole numbers with scales that are powers of two, so that sums are exact even in FP8.
   Rows operand(RowFormat format, int rows, int cols) {
-    std::vector<float> values(static_cast<std::size_t>(rows) * cols);
-    const int spread = std::max(static_cast<int>(std::sqrt(cols)) / 2, 1);
-    std::ranges::generate(values, [&] { return between(1, spread) == 1 ? between(-1, 1) : 0; });
+    const std::vector<float> values = sparse_signs(rows, cols);
     Rows result{matrix_of(values, format.dtype, rows, cols, 16), nullptr, nullptr, format.scaling};
     if (is_float(format.dtype)) return result;
     std::vector<float> scales(static_cast<std::size_t>(rows) * result.scales_per_row());

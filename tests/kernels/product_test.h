@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -20,6 +21,13 @@ class ProductTest : public DeviceTest {
   int between(int low, int high) { return std::uniform_int_distribution(low, high)(random()); }
   float uniform(float low, float high) {
     return std::uniform_real_distribution(low, high)(random());
+  }
+
+  std::vector<float> sparse_signs(int rows, int cols) {
+    std::vector<float> values(static_cast<std::size_t>(rows) * cols);
+    const int spread = std::max(static_cast<int>(std::sqrt(cols)) / 2, 1);
+    std::ranges::generate(values, [&] { return between(1, spread) == 1 ? between(-1, 1) : 0; });
+    return values;
   }
 
   std::vector<GemmEngine> engines() const {
