@@ -85,6 +85,9 @@ class Run {
     Problem problem;
   };
 
+  // A batch-invariant stream never calls it.
+  bool has_blas() const { return on_gpu_ && !options_.deterministic; }
+
   void add_cases(const Kernel& kernel, const Form& form) {
     const bool attends = kernel.kind == Kernel::Kind::kAttention;
     const auto memory = static_cast<double>(device_.memory().total_bytes);
@@ -120,7 +123,7 @@ class Run {
                         .roofline_seconds = std::max(moving, computing),
                         .bound_by_memory = moving >= computing};
     if (problem.context > 0) timing.context = problem.context;
-    if (on_gpu_ && each.kernel.kind == Kernel::Kind::kGemm) {
+    if (has_blas() && each.kernel.kind == Kernel::Kind::kGemm) {
       const Form& form = plain_form(workload.operands);
       double& seconds = blas_seconds_[{each.kernel.name, form.name, problem.rows}];
       if (seconds == 0) {
@@ -159,7 +162,7 @@ class Run {
   void raise_by_product(Ceiling& ceiling, double Workload::* amount, DType operands, int rows,
                         int outputs, int inputs) {
     using enum GemmEngine;
-    for (const GemmEngine engine : on_gpu_ ? std::vector{kOwn, kBlas} : std::vector{kOwn}) {
+    for (const GemmEngine engine : has_blas() ? std::vector{kOwn, kBlas} : std::vector{kOwn}) {
       raise(
           ceiling, amount,
           product({model_, report_.dtype, plain_form(operands), rows, 0, engine}, outputs, inputs),
@@ -206,6 +209,7 @@ std::vector<std::string> form_names() {
 KernelReport time_kernels(Device& device, const std::optional<std::filesystem::path>& model,
                           const KernelOptions& options,
                           const std::function<void(double)>& progress) {
+  if (options.deterministic) device.make_batch_invariant();
   return Run(device, model ? read_model_spec(*model) : llama_8b(), options).report(progress);
 }
 

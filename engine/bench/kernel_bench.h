@@ -23,7 +23,8 @@ struct KernelOptions {
   std::vector<std::string> forms{};
   std::vector<int> rows{};
   std::vector<int> contexts{};
-  double duration = 0.02;  // Seconds, of each timing.
+  double duration = 0.02;      // Seconds, of each timing.
+  bool deterministic = false;  // Times the batch-invariant kernels.
 };
 
 // The best rate that the run itself measured.

@@ -196,6 +196,8 @@ class Parser {
       list->default_str("")->delimiter(',')->allow_extra_args(false);
     }
     add.number("--duration", options.duration, 0, kMaxTimeoutSeconds, "Seconds for each timing");
+    add.flag("--deterministic", options.deterministic,
+             "Time the kernels that this flag serves with");
     add_device_flags(add, server_.placement);
     add_config_flag(add);
     add.flag("--json", offline_.json, "Print JSON");

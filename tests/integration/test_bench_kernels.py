@@ -47,6 +47,17 @@ def test_every_kernel_is_timed_against_the_roofline_of_its_work(build, checkpoin
             assert timing["bound"] == ("memory" if moving >= computing else "compute")
 
 
+def test_the_kernels_of_deterministic_have_no_cublaslt_beside_them(build, llama, device):
+    options = {"kernels": "qkv,decode_attention", "forms": "float", "rows": 3, "contexts": 40}
+    result = bench(build, llama.folder, device=device, deterministic=True, json=True, **options)
+    assert result.returncode == 0, result.stderr
+    timings = json.loads(result.stdout)["timings"]
+    assert [(t["kernel"], t["cublaslt_us"]) for t in timings] == [
+        ("qkv", None),
+        ("decode_attention", None),
+    ]
+
+
 def test_experts_are_timed_by_the_weights_that_are_in_use(build, llama, device):
     llama.edit_config(
         model_type="mixtral",
