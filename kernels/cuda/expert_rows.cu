@@ -1,6 +1,6 @@
-// Moving rows to their experts and back. Each packet of a token's row has a thread.
+// Moving rows to their experts and back.
 #include "weft/kernels/cuda/ops.h"
-#include "weft/kernels/cuda/packet.cuh"
+#include "weft/kernels/cuda/packet_grid.cuh"
 
 namespace weft::cuda {
 namespace {
@@ -8,21 +8,6 @@ namespace {
 constexpr int kThreads = 128;
 // So many routes of a token have their loads in flight at once.
 constexpr int kBatch = 8;
-
-int packets_of(const Matrix& matrix) {
-  return static_cast<int>(matrix.row_bytes() / sizeof(Packet));
-}
-
-// Rows without columns still have scales.
-Grid grid_for(const Matrix& tokens) {
-  return {.blocks = dim3(tokens.rows, std::max(ceil_div(packets_of(tokens), kThreads), 1)),
-          .threads = kThreads};
-}
-
-__device__ Packet& packet_at(const Matrix& matrix, int row, int packet) {
-  return static_cast<Packet*>(
-      matrix.data)[row * (matrix.stride * size_of(matrix.dtype) / sizeof(Packet)) + packet];
-}
 
 __device__ void load_places(const Routes& routes, int first, int (&places)[kBatch]) {
 #pragma unroll
@@ -36,7 +21,7 @@ __global__ void dispatch_rows(const DispatchRows op, int packets, int scales) {
   admit_next_kernel();
   await_previous_kernel();
   const int token = blockIdx.x;
-  const int own = blockIdx.y * kThreads + threadIdx.x;
+  const int own = own_packet();
   const Packet packet = own < packets ? packet_at(op.x.values, token, own) : Packet{};
   const float scale = own < scales ? op.x.scales[std::int64_t{token} * scales + own] : 0;
   const bool copies_zero = own == 0 && op.x.zeros != nullptr;
@@ -59,7 +44,7 @@ __global__ void combine_rows(const CombineRows op, int packets) {
   admit_next_kernel();
   await_previous_kernel();
   const int token = blockIdx.x;
-  const int own = blockIdx.y * kThreads + threadIdx.x;
+  const int own = own_packet();
   if (own >= packets) return;
   Floats sum{};
   for (int first = 0; first < op.routes.per_token; first += kBatch) {
@@ -86,8 +71,8 @@ void run(const DispatchRows& op, Launcher& launcher) {
   checker.aligned("x", x);
   checker.aligned("out", op.out.values);
   if (x.rows == 0) return;
-  launch("launching DispatchRows", dispatch_rows, grid_for(x), launcher, op, packets_of(x),
-         op.x.quantized() ? op.x.scales_per_row() : 0);
+  launch("launching DispatchRows", dispatch_rows, packet_grid(x, kThreads), launcher, op,
+         packets_per_row(x), op.x.quantized() ? op.x.scales_per_row() : 0);
 }
 
 void run(const CombineRows& op, Launcher& launcher) {
@@ -96,8 +81,8 @@ void run(const CombineRows& op, Launcher& launcher) {
   with_half_type(checker, op.out.dtype, [&]<typename Half>(Half) {
     checker.aligned("x", op.x);
     checker.aligned("out", op.out);
-    launch("launching CombineRows", combine_rows<Half>, grid_for(op.out), launcher, op,
-           packets_of(op.out));
+    launch("launching CombineRows", combine_rows<Half>, packet_grid(op.out, kThreads), launcher, op,
+           packets_per_row(op.out));
   });
 }
 

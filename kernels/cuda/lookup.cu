@@ -1,19 +1,10 @@
 #include "weft/kernels/cuda/ops.h"
-#include "weft/kernels/cuda/packet.cuh"
+#include "weft/kernels/cuda/packet_grid.cuh"
 
 namespace weft::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-
-// Both kernels give each packet of the output a thread.
-int packets_per_row(const Matrix& out) {
-  return static_cast<int>(out.row_bytes() / sizeof(Packet));
-}
-
-Grid grid_for(const Matrix& out) {
-  return {.blocks = dim3(out.rows, ceil_div(packets_per_row(out), kThreads)), .threads = kThreads};
-}
 
 template <typename Half>
 __device__ Floats look_up(const TableShard& table, int index, int packet) {
@@ -26,7 +17,7 @@ __global__ void embed(const Embed op, int packets) {
   admit_next_kernel();
   await_previous_kernel();
   const int row = blockIdx.x;
-  const int packet = blockIdx.y * kThreads + threadIdx.x;
+  const int packet = own_packet();
   if (packet >= packets) return;
   row_of<Half>(op.out, row)[packet] =
       narrow<Half>(look_up<Half>(op.token_table, op.token_at(row), packet) +
@@ -36,13 +27,9 @@ __global__ void embed(const Embed op, int packets) {
 __global__ void gather_rows(const GatherRows op, int packets) {
   admit_next_kernel();
   await_previous_kernel();
-  const int packet = blockIdx.y * kThreads + threadIdx.x;
+  const int packet = own_packet();
   if (packet >= packets) return;
-  const auto at = [=](const Matrix& matrix, int row) {
-    return static_cast<Packet*>(matrix.data) +
-           row * (matrix.stride * size_of(matrix.dtype) / sizeof(Packet)) + packet;
-  };
-  *at(op.out, blockIdx.x) = *at(op.x, op.indices[blockIdx.x]);
+  packet_at(op.out, blockIdx.x, packet) = packet_at(op.x, op.indices[blockIdx.x], packet);
 }
 
 }  // namespace
@@ -54,7 +41,8 @@ void run(const Embed& op, Launcher& launcher) {
     checker.aligned("token_table", op.token_table.rows);
     checker.aligned("position_table", op.position_table.rows);
     checker.aligned("out", op.out);
-    launch("launching Embed", embed<Half>, grid_for(op.out), launcher, op, packets_per_row(op.out));
+    launch("launching Embed", embed<Half>, packet_grid(op.out, kThreads), launcher, op,
+           packets_per_row(op.out));
   });
 }
 
@@ -63,7 +51,7 @@ void run(const GatherRows& op, Launcher& launcher) {
   const Checker checker("GatherRows");
   checker.aligned("x", op.x);
   checker.aligned("out", op.out);
-  launch("launching GatherRows", gather_rows, grid_for(op.out), launcher, op,
+  launch("launching GatherRows", gather_rows, packet_grid(op.out, kThreads), launcher, op,
          packets_per_row(op.out));
 }
 
