@@ -81,6 +81,20 @@ TEST(GemmPlan, NeverPicksHoppersKernelsBeforeHopper) {
   }
 }
 
+TEST(GemmPlan, KeepsToOneKernelForInvarianceUnlessSumsAreExact) {
+  constexpr DeviceLimits kInvariant{.batch_invariant = true};
+  constexpr DeviceLimits kInvariantAmpere{.capability = kAmpere, .batch_invariant = true};
+  for (const int rows : {1, 8, 9, 4096}) {
+    for (const DType operands : {kBF16, kF8, kI8}) {
+      const Gemm op = by(GemmEngine::kBlas, shaped(rows, 4096, 4096, operands));
+      EXPECT_EQ(pick_kernel(op, kInvariant), operands == kI8 && rows <= 8 ? kStreaming : kTiled);
+      EXPECT_EQ(pick_kernel(op, kInvariantAmpere), kPanels);
+      const Rows hidden{Matrix::dense(nullptr, kBF16, rows, 2048)};
+      EXPECT_TRUE(fuses_gate({op, Activation::kSilu, hidden}, kInvariant));
+    }
+  }
+}
+
 TEST(GemmPlan, GivesZeroPointsOnlyToKernelsThatSubtractThem) {
   std::int32_t zeros[1] = {};
   for (const int rows : {1, 128, 129, 4096}) {

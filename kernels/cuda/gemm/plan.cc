@@ -46,11 +46,15 @@ GemmKernel pick_kernel(const Gemm& op, const DeviceLimits& limits) {
   if (op.out.dtype == DType::kI32 || (fp8 && !on_hopper)) return kPanels;
   const bool tiles_store = writes_packets(op) || (!quantized && op.out.dtype == DType::kF32);
   const bool tiles_fit = on_hopper && op.x.values.cols > 0 && tiles_store;
-  if (op.by_expert.present() || limits.batch_invariant) return tiles_fit ? kTiled : kPanels;
+  // Sums of int8 are exact, and the streaming kernel rounds them as the tiled one does.
+  const bool kernels_agree = tiles_fit && op.x.values.dtype == DType::kI8;
+  if (op.by_expert.present() || (limits.batch_invariant && !kernels_agree)) {
+    return tiles_fit ? kTiled : kPanels;
+  }
   if (op.x.has_groups()) return tiles_fit && op.out.rows > kMaxStreamedRows ? kTiled : kPanels;
   if (op.x.zeros != nullptr) return tiles_fit ? kTiled : kPanels;
   if (op.x.values.cols == 0) return kStreaming;
-  if (op.engine == GemmEngine::kBlas) return pick_blas(op);
+  if (op.engine == GemmEngine::kBlas && !limits.batch_invariant) return pick_blas(op);
   const bool panels = quantized && !on_hopper;
   if (op.out.rows <= (panels ? kMaxStreamedByteRowsBeforeHopper : kMaxStreamedRows)) {
     return kStreaming;
@@ -64,7 +68,12 @@ bool fuses_gate(const GatedGemm& op, const DeviceLimits& limits) {
   const bool sigmoid = op.function == Activation::kSilu || op.function == Activation::kGeluTanh;
   // On its way to being quantized, the result could overflow float16 where gate and up do not.
   const bool in_range = !op.out.quantized() || op.product.out.dtype != DType::kF16;
-  return sigmoid && in_range && pick_kernel(op.product, limits) == GemmKernel::kTiled;
+  const GemmKernel kernel = pick_kernel(op.product, limits);
+  // A gate apart from the product gets rounded inputs, so an invariant one is fused for few rows
+  // too.
+  const bool tiled =
+      kernel == GemmKernel::kTiled || (limits.batch_invariant && kernel == GemmKernel::kStreaming);
+  return sigmoid && in_range && tiled;
 }
 
 int rows_per_pass(const Gemm& op) {
