@@ -101,6 +101,8 @@ class Attender {
   template <bool kMixes, bool kScores>
   __device__ void take_turn(bool afresh) {
     const int values = kMixes ? await_tile() : 0;
+    // The loader's lanes copy cut pages and do not wait. In every step it would cost prefill 3%.
+    if (kMixes && !F::kFp8 && at_edge_) cutlass::arch::fence_view_async_shared();
     await_turn();
     if constexpr (kMixes) attention_.start_mixing(Lines::at(shared_.tiles[values]), afresh);
     const int keys = kScores ? await_tile() : 0;
@@ -132,7 +134,8 @@ class Attender {
 
   __device__ void mask(const Job& job, int step) {
     const int key = step * T::kStepKeys;
-    if (key >= common_keys_.begin && key + T::kStepKeys <= common_keys_.end) return;
+    at_edge_ = key < common_keys_.begin || key + T::kStepKeys > common_keys_.end;
+    if (!at_edge_) return;
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
       const Range keys = query(job, attention_.query_of(slot)).keys;
@@ -177,8 +180,9 @@ class Attender {
   int warp_;
   GroupAttention<F> attention_;
   Cursor cursor_;
-  unsigned jobs_ = 0;  // Taken so far.
-  Range common_keys_;  // Of the last of them.
+  unsigned jobs_ = 0;     // Taken so far.
+  Range common_keys_;     // Of the last of them.
+  bool at_edge_ = false;  // The step last scored has keys that not all see, so may have cut pages.
 };
 
 template <typename F, bool kSpans>

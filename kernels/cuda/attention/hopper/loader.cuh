@@ -120,8 +120,9 @@ class Loader {
   // `oldest` and `newest` are the keys of the tile's first and last query.
   __device__ void load_job(const Order& order, Range oldest, Range newest, bool ends_ticket) {
     const Range steps = order.steps;
-    const Range sound{Group(op_, segment(owner_), order.kv_head).keys_of(0).begin,
-                      segment(owner_).context};
+    const Group group(op_, segment(owner_), order.kv_head);
+    const Range sound{group.keys_of(0).begin, segment(owner_).context};
+    const bool read_once = group.size() <= kPrefillQueries;
     const std::int32_t* blocks = op_.batch.block_table + segment(owner_).first_block;
 
 #pragma unroll 1
@@ -132,7 +133,8 @@ class Loader {
         constexpr int kBlockPages = kKvBlockTokens / kPageKeys;
         const int head = blocks[key / kKvBlockTokens] * op_.heads.kv_heads + order.kv_head;
         page = {head * kBlockPages + warp_ % kBlockPages,
-                {max(sound.begin - key, 0), min(sound.end - key, kPageKeys)}};
+                {max(sound.begin - key, 0), min(sound.end - key, kPageKeys)},
+                read_once};
       }
       // No sooner, or a block would hold on to a tile for which another has time.
       if (ends_ticket && step + 1 == steps.end) draw();
@@ -148,6 +150,7 @@ class Loader {
     return shared_.jobs[posts_++ % Shared<F>::kJobs];
   }
 
+  // A null head becomes zeros, which cost no traffic and the tensor cores little power.
   __device__ void copy_queries(const std::byte* own_head) const {
     const Lines to = Lines::at(shared_.queries).from_row(warp_ * kWarpSize);
     const ChunkShare<Lines, kWarpSize> share;
@@ -159,7 +162,7 @@ class Loader {
         if (!Tiling<F>::has_chunk(line, share.chunk)) continue;
         copy_chunk_async(to.address + line * kQueryLineBytes + offset,
                          reinterpret_cast<const void*>(head + line * kLineBytes + share.byte()),
-                         true);
+                         head != 0);
       }
     });
   }
@@ -177,7 +180,7 @@ class Loader {
     const bool sloped = F::kTakesScoreRules && op_.alibi.slopes != nullptr;
     const float slope = sloped ? op_.alibi.slopes[group.head_of(query)] : 0;
     Job& job = acquire_job();
-    copy_queries(group.head_in(op_.queries, query));
+    copy_queries(query == wanted ? group.head_in(op_.queries, query) : nullptr);
     std::byte* out = group.head_in(op_.out, query);
     if (kSpans && order.ending == Job::kPart) {
       const int index = segment(owner_).first_row * op_.heads.query_heads + group.head_of(query);

@@ -28,6 +28,7 @@ struct Page {
   int index = kNone;
   // Those outside may hold NaN. A mask undoes that in a key, but a weight of 0 does not in a value.
   Range sound_slots;
+  bool read_once = false;  // No other job needs it.
 
   __device__ bool is_sound(int slot) const {
     return slot >= sound_slots.begin && slot < sound_slots.end;
@@ -59,7 +60,7 @@ class RingWriter {
            Lines::offset_of(slot, chunk % Lines::kChunks);
   }
 
-  // Moves on, and leaves it to the copy engine to arrive at the barrier that this returns.
+  // Moves on, and leaves it to the copies to arrive at the barrier that this returns.
   __device__ Barrier& hand_over() {
     Barrier& filled = shared_.filled[cursor_.index];
     cursor_.advance(Shared<F>::kSlots);
@@ -90,38 +91,40 @@ class CopiedPages {
   template <Side kSide>
   __device__ void bring(const Page<F>& page) {
     std::byte* rows = ring_.acquire();
-    if (kSide == kValues && page.index != Page<F>::kNone && !page.is_whole()) {
-      copy_sound_values(page, rows);
-      return ring_.publish();
-    }
     Barrier& filled = ring_.hand_over();
+    if (kSide == kValues && !page.is_whole()) return copy_sound_values(page, rows, filled);
     if (!cute::elect_one_sync()) return;
+    if (page.index == Page<F>::kNone) return filled.arrive();  // The mask hides what lies there.
+    using enum cute::TMA::CacheHintSm90;
+    const auto hint = static_cast<std::uint64_t>(page.read_once ? EVICT_FIRST : EVICT_NORMAL);
     filled.arrive_and_expect_tx(T::kLines * T::kPageKeys * kLineBytes);
 #pragma unroll
     for (int line = 0; line < T::kLines; ++line) {
-      // Page::kNone and a line's unused end lie outside of the array, and so arrive as zeros.
-      cute::SM90_TMA_LOAD_2D::copy(
-          &maps_.sides[kSide], word_of(filled),
-          static_cast<std::uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL),
-          rows + line * T::kTileLineBytes, line * kLineBytes, page.index * T::kPageKeys);
+      // A line's unused end lies outside of the array, and so arrives as zeros.
+      cute::SM90_TMA_LOAD_2D::copy(&maps_.sides[kSide], word_of(filled), hint,
+                                   rows + line * T::kTileLineBytes, line * kLineBytes,
+                                   page.index * T::kPageKeys);
     }
   }
 
   __device__ void flush() {}
 
  private:
-  // This waits for memory, but only at the two ends of a sequence.
-  __device__ void copy_sound_values(const Page<F>& page, std::byte* rows) const {
+  // And zeros for the others. The copy engine could cut a page by the bounds of a third dimension,
+  // but on an H200 that cost each context some 10 us.
+  __device__ void copy_sound_values(const Page<F>& page, std::byte* rows, Barrier& filled) const {
     constexpr int kChunks = T::kChunks;
+    static_assert(T::kPageKeys * kChunks % kWarpSize == 0);
     const std::byte* from = page.in(cache_, kValues);
-#pragma unroll 1
-    for (unsigned i = lane_index(); i < T::kPageKeys * kChunks; i += kWarpSize) {
+#pragma unroll 4
+    for (int pass = 0; pass < T::kPageKeys * kChunks / kWarpSize; ++pass) {
+      const unsigned i = pass * kWarpSize + lane_index();
       const int slot = i / kChunks;
       copy_chunk_async(Lines::at(rows).address + ring_.offset_of(slot, i % kChunks),
                        from + i * kChunkBytes, page.is_sound(slot));
     }
-    commit_copies();
-    await_copies<0>();
+    cutlass::arch::cpasync_barrier_arrive(word_of(filled));
+    arrive_as_warp(filled);
   }
 
   const KvCache& cache_;
