@@ -23,6 +23,7 @@ PARTS = {
     "schema": "output without and with --schema on every request",
     "startup": "time to ready and host memory, with an int8 checkpoint in the page cache",
     "attention": "how fast decode attention reads a cache of --context tokens",
+    "heads": "prefill and decode attention for each size of head and kind of scores",
     "layer": "a layer's GEMMs for each form of weights and each of --rows",
     "deterministic": "output without and with that flag",
     "cpu": "the real model at 8 bits on the CPU, in turns with llama.cpp",
@@ -91,13 +92,14 @@ def parse_options() -> argparse.Namespace:
     add("--schema-load", counts(3), "32,256,256", "IN,OUT,SEQUENCES of schema")
     add("--starts", count, 2, "of startup; the last counts")
     add("--context", count, 32_000, "of attention")
+    add("--heads-decode", counts(2), "32,1000", "SEQUENCES,CONTEXT of heads")
     add("--rows", counts(), "1,8,16,32,64,128,512,4096", "of layer")
     loads = [[128, 128, 1024], [1000, 250, 256]]
     parser.add_argument(
         "--deterministic-loads", nargs="+", type=counts(3), default=loads, help=f"likewise {loads}"
     )
     add("--deterministic-seqs", count, 256, "that run at once in that part")
-    add("--kernel-duration", float, 0.02, "seconds for each timing of attention and layer")
+    add("--kernel-duration", float, 0.02, "seconds for each timing of attention, heads and layer")
     add("--real-model", str, "HuggingFaceTB/SmolLM2-135M-Instruct", "of cpu: a name or a folder")
     add("--threads", counts(), "1,2", "of cpu")
     add("--cpu-lengths", counts(2), "512,128", "IN,OUT of cpu")

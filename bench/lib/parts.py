@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from . import weights
+from .heads import HEADS
 from .llama_cpp import LlamaCpp, write_gguf
 from .programs import (
     FailedError,
@@ -179,6 +180,28 @@ class Parts:
         settings = {"model": self._options.model.name, "context": context}
         return {"device": found["device"], "settings": settings, "figures": figures}
 
+    def heads(self) -> Json:
+        o = self._options
+        sequences, context = o.heads_decode
+        prefill = {"kernels": "prefill_attention", "rows": o.input_len, "contexts": o.input_len}
+        decode = {"kernels": "decode_attention", "rows": sequences, "contexts": context}
+        runs: dict[str, tuple[str, Json]] = {
+            "Prefill, TFLOP/s": ("flops", prefill),
+            "Decode, TB/s": ("bytes", decode),
+        }
+        if self._on_gpu:
+            runs["Older prefill, TFLOP/s"] = ("flops", prefill | {"max_compute_capability": "8.0"})
+        figures: Json = {}
+        with self._scratch() as folder:
+            for heads in HEADS:
+                (folder / "config.json").write_text(json.dumps(heads.config()))
+                for column, (amount, options) in runs.items():
+                    found = self._kernels(folder, **options)
+                    rates = [timing[amount] / timing["us"] * 1e6 for timing in found["timings"]]
+                    figures.setdefault(str(heads), {})[column] = rates
+        settings = {"input_len": o.input_len, "sequences": sequences, "context": context}
+        return {"device": found["device"], "settings": settings, "figures": figures}
+
     def layer(self) -> Json:
         rows = ",".join(map(str, self._options.rows))
         found = self._kernels(kernels="qkv,attention_out,mlp_up,mlp_down", rows=rows)
@@ -300,10 +323,10 @@ class Parts:
             figures[task] = found["output_throughput"]
         return figures
 
-    def _kernels(self, **options: object) -> Json:
+    def _kernels(self, model: Path | None = None, **options: object) -> Json:
         o = self._options
         settings = flags(device=o.device, duration=o.kernel_duration, **options)
-        found: Json = json_of(o.weft, "bench", "kernels", o.model, "--json", *settings)
+        found: Json = json_of(o.weft, "bench", "kernels", model or o.model, "--json", *settings)
         return found
 
     def _time_start(self, checkpoint: Path, config: Json) -> tuple[str, Json]:

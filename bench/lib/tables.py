@@ -129,6 +129,16 @@ def attention_table(caches: Json) -> Iterator[str]:
     )
 
 
+def heads_table(shapes: Json) -> Iterator[str]:
+    def cell(rates: list[float]) -> str:
+        return ", ".join(f"{rate / 1e12:.{2 if rate < 1e13 else 0}f}" for rate in rates)
+
+    yield table(
+        ["Query / KV heads", *next(iter(shapes.values()))],
+        ([shape, *map(cell, columns.values())] for shape, columns in shapes.items()),
+    )
+
+
 def layer_table(forms: Json) -> Iterator[str]:
     yield table(
         ["µs for so many rows", *(f"{rows:,}" for rows, _ in by_count(next(iter(forms.values()))))],
@@ -163,6 +173,7 @@ def as_markdown(results: Json) -> Iterator[str]:
         "schema": schema_table,
         "startup": startup_table,
         "attention": attention_table,
+        "heads": heads_table,
         "layer": layer_table,
         "deterministic": deterministic_table,
         "cpu": cpu_table,

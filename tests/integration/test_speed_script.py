@@ -34,6 +34,7 @@ SIZES = {
     "starts": 1,
     "deterministic_loads": "8,16,6",
     "context": 100,
+    "heads_decode": "2,10",
     "rows": "1,4",
     "kernel_duration": 0,
 }
@@ -81,6 +82,7 @@ def test_all_parts_run_or_are_named_as_skipped_and_later_runs_add_to_them(speed,
         "schema",
         "startup",
         "attention",
+        "heads",
         "layer",
         "deterministic",
     ]
@@ -91,6 +93,7 @@ def test_all_parts_run_or_are_named_as_skipped_and_later_runs_add_to_them(speed,
     assert prefill in second.stdout
     assert "| Output of 6 requests, 8 in / 16 out |" in second.stdout
     assert list(results["attention"]["figures"]) == ["float", "fp8"]
+    assert "| 16 / 8 of 256, soft cap | " in second.stdout
     # Two tables in 16 bits, and for each layer 1,024 outputs with 147,456 bytes and two norms.
     size = 2 * 1000 * 128 * 2 + 2 * (147_456 + 4 * 1024 + 2 * 256) + 256
     assert results["startup"]["settings"]["checkpoint_bytes"] == size
