@@ -1,6 +1,7 @@
 // What the front-end knows of the model that it serves.
 #pragma once
 
+#include <ctime>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,6 +23,7 @@ struct ServedModel {
   std::vector<std::string> schemes{};
   std::string quantization{};
   std::string kv_cache_dtype{};
+  std::time_t loaded_at = std::time(nullptr);
   int vocab_size = 0;
   int max_model_len = 0;
   int max_logprobs = 0;

@@ -57,10 +57,9 @@ void metrics(const Call& call) {
 }
 
 std::string model_json(const std::string& name, const ServedModel& model) {
-  static const std::time_t created = std::time(nullptr);
   return fmt::format(
       R"({{"id":{},"object":"model","created":{},"owned_by":"weft","max_model_len":{}}})",
-      quote(name), created, model.max_model_len);
+      quote(name), model.loaded_at, model.max_model_len);
 }
 
 void list_models(const Call& call) {
