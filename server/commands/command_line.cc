@@ -312,6 +312,8 @@ class Parser {
     }
     if (command.count("--grpc-port") == 0) server_.api.port = 0;
     if (command.count("--port") == 0) server_.http_port.reset();
+    // On a terminal the line would run into the answer.
+    if (command.count("--enable-log-requests") == 0) server_.frontend.log_requests = false;
     return server_options();
   }
 

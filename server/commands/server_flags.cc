@@ -85,6 +85,8 @@ void add_request_flags(const Flags& add, ServeOptions& options) {
               "Requests that wait or run; more are refused");
   add.number("--request-timeout", options.frontend.request_timeout_s, 0, kMaxTimeoutSeconds,
              "Seconds after which a request is ended; 0 is never");
+  add.flag("--enable-log-requests,!--no-enable-log-requests", options.frontend.log_requests,
+           "Log a line for each request, without its text [default: on, but for a private server]");
 }
 
 void add_worker_timeout_flag(const Flags& add, double& seconds, const char* help) {

@@ -87,7 +87,8 @@ Frontend::Frontend(ServedModel model, Router& router, FrontendOptions options)
       router_(router),
       options_(std::move(options)),
       ledger_(std::make_shared<Ledger>(model_.name, options_.max_num_queued_reqs,
-                                       options_.max_queue_bytes, options_.max_matcher_bytes)),
+                                       options_.max_queue_bytes, options_.max_matcher_bytes,
+                                       options_.log_requests)),
       grammars_(grammar_cache_for(model_)),
       short_texts_("weft-text", kTextThreads),
       long_texts_("weft-long-text", kTextThreads, TaskQueue::Priority::kLow) {}

@@ -26,6 +26,7 @@ struct FrontendOptions {
   std::size_t max_matcher_bytes = kMaxMatcherBytes;  // One request may have a quarter.
   double request_timeout_s = 0;                      // 0 is none.
   std::vector<std::string> api_keys{};               // With none, every client is served.
+  bool log_requests = true;
 };
 
 struct FrontendStatus {

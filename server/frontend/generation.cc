@@ -222,7 +222,7 @@ bool Generation::end(Outcome outcome) {
   if (outcome == Outcome::kStop || outcome == Outcome::kLength) {
     ledger_->metrics.time_request(duration);
   }
-  log(outcome, duration);
+  if (ledger_->logs_requests) log(outcome, duration);
   return true;
 }
 

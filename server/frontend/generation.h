@@ -21,11 +21,12 @@ namespace weft {
 // lasts.
 struct Ledger {
   Ledger(const std::string& model_name, std::size_t max_choices, std::size_t max_bytes,
-         std::size_t max_matcher_bytes)
+         std::size_t max_matcher_bytes, bool logs_requests)
       : metrics(model_name),
         choices(max_choices),
         bytes(max_bytes),
-        matcher_bytes(max_matcher_bytes) {}
+        matcher_bytes(max_matcher_bytes),
+        logs_requests(logs_requests) {}
 
   Metrics metrics;
   Quota choices;
@@ -33,6 +34,7 @@ struct Ledger {
   Quota matcher_bytes;  // Apart, so that large grammars keep out no request without one.
   Quota answers{std::numeric_limits<std::size_t>::max()};  // Those that an API still holds.
   std::atomic<int> preparing = 0;  // Choices that have not reached a replica.
+  bool logs_requests;
   Alarms alarms;
 };
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import TIMEOUT_S, request, wait_until
+from harness import TIMEOUT_S, flags, request, wait_until
 from http_clients import Client, ask, connect, page_of, scrape
 
 GATEWAY_NAMES = [
@@ -148,6 +148,21 @@ def test_json_logs_are_one_object_a_line_from_start_to_end(serve, llama):
     (entry,) = (entry for entry in entries if entry["message"] == "request")
     assert (entry["id"], entry["prompt_tokens"], entry["completion_tokens"]) == ("mine", 3, 4)
     assert 0 < entry["first_token_s"] <= entry["duration_s"]
+
+
+def test_request_lines_can_be_left_out(serve, llama):
+    server = serve(llama.folder, no_enable_log_requests=True)
+    server.generate([1], max_tokens=1)
+    server.close()
+    assert " request id=" not in server.log
+
+
+@pytest.mark.parametrize("asked", [[], ["--enable-log-requests"]])
+def test_a_private_server_logs_requests_only_if_asked(build, real_model, asked):
+    options = flags(model=real_model, device="cpu", max_model_len=64, max_tokens=1)
+    result = build.run("generate", "Warp", *options, *asked)
+    assert result.returncode == 0
+    assert (" request id=" in result.stderr) == bool(asked)
 
 
 def test_a_failed_start_is_json_too(serve, llama):
