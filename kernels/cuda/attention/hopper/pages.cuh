@@ -92,15 +92,17 @@ class CopiedPages {
   __device__ void bring(const Page<F>& page) {
     std::byte* rows = ring_.acquire();
     Barrier& filled = ring_.hand_over();
-    if (kSide == kValues && !page.is_whole()) return copy_sound_values(page, rows, filled);
+    const bool absent = page.index == Page<F>::kNone;
+    if (kSide == kValues && !absent && !page.is_whole())
+      return copy_sound_values(page, rows, filled);
     if (!cute::elect_one_sync()) return;
-    if (page.index == Page<F>::kNone) return filled.arrive();  // The mask hides what lies there.
+    if (kSide == kKeys && absent) return filled.arrive();  // The mask hides what lies there.
     using enum cute::TMA::CacheHintSm90;
     const auto hint = static_cast<std::uint64_t>(page.read_once ? EVICT_FIRST : EVICT_NORMAL);
     filled.arrive_and_expect_tx(T::kLines * T::kPageKeys * kLineBytes);
 #pragma unroll
     for (int line = 0; line < T::kLines; ++line) {
-      // A line's unused end lies outside of the array, and so arrives as zeros.
+      // Page::kNone and a line's unused end lie outside of the array, and so arrive as zeros.
       cute::SM90_TMA_LOAD_2D::copy(&maps_.sides[kSide], word_of(filled), hint,
                                    rows + line * T::kTileLineBytes, line * kLineBytes,
                                    page.index * T::kPageKeys);
