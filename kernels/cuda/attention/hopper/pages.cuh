@@ -109,7 +109,11 @@ class CopiedPages {
     }
   }
 
-  __device__ void flush() {}
+  // No thread ends with copies in flight.
+  __device__ void flush() {
+    commit_copies();
+    await_copies<0>();
+  }
 
  private:
   // And zeros for the others. The copy engine could cut a page by the bounds of a third dimension,
