@@ -48,10 +48,10 @@ bool is_tool_name(std::string_view name) {
          name.front() != ' ' && name.back() != ' ';
 }
 
-CallParser::CallParser(const CallForm& form, Names names, bool several, bool is_exact)
+CallParser::CallParser(const CallForm& form, Names names, Rules rules, bool is_exact)
     : form_(&form),
       names_(std::make_shared<const Names>(std::move(names))),
-      several_(several),
+      rules_(rules),
       is_exact_(is_exact),
       state_(form.may_lack_marker ? State::kStart : State::kText),
       marker_(form.marker) {}
@@ -64,7 +64,9 @@ CallParser::Parts CallParser::push(std::string_view piece, bool is_last) {
 
 void CallParser::finish() {
   const std::string rest = std::exchange(held_, {}) + marker_.release();
-  if (state_ == State::kText || calls_ == 0 || !std::ranges::all_of(rest, is_filler)) say(rest);
+  if (rules_.only_calls || state_ == State::kEndMarker) return;
+  if (state_ == State::kText || state_ == State::kStart) return say(rest);
+  if (calls_ == 0 || !std::ranges::all_of(rest, is_filler)) parts_.cut_call = as_text(rest);
 }
 
 void CallParser::take(char byte) {
@@ -251,7 +253,7 @@ bool CallParser::drop_held(State next) {
 }
 
 bool CallParser::accept_name(std::string_view name) {
-  if (!names_->contains(name) || (calls_ > 0 && !several_)) return false;
+  if (!names_->contains(name) || (calls_ > 0 && !rules_.several)) return false;
   call_.name = name;
   return true;
 }
@@ -277,15 +279,16 @@ void CallParser::give_out_whole(std::string arguments) {
 
 void CallParser::close_arguments(State next) {
   ++whole_calls_;
-  state_ = several_ ? next : State::kEnded;
+  state_ = rules_.several ? next : State::kEnded;
 }
 
-void CallParser::say(std::string_view text) {
+// Without the blanks that only part it from calls.
+std::string_view CallParser::as_text(std::string_view text) {
   if (calls_ > 0 && !has_text_) {
     text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
   }
   has_text_ |= !text.empty();
-  parts_.text += text;
+  return text;
 }
 
 }  // namespace weft

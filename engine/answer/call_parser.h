@@ -29,11 +29,17 @@ class CallParser {
   struct Parts {
     std::string text{};
     std::vector<ToolCall> calls{};  // Without ids.
+    std::string cut_call{};  // As it was written, if the last piece ends before its arguments.
   };
 
-  // `form` must outlive it. Unless `several`, the first whole call ends the text. If `is_exact`,
-  // JSON is a call only in the form's spelling, since a format may ask for a text that is like one.
-  CallParser(const CallForm& form, Names names, bool several, bool is_exact = false);
+  struct Rules {
+    bool several = true;      // Or else the first whole call ends the text.
+    bool only_calls = false;  // A grammar allows no text, so what is cut off is dropped.
+  };
+
+  // `form` must outlive it. If `is_exact`, JSON is a call only in the form's spelling, since a
+  // format may ask for a text that is like one.
+  CallParser(const CallForm& form, Names names, Rules rules, bool is_exact);
 
   // The last piece also brings out what was held back.
   Parts push(std::string_view piece, bool is_last);
@@ -89,11 +95,12 @@ class CallParser {
   void give_out();
   void give_out_whole(std::string arguments);
   void close_arguments(State next);
-  void say(std::string_view text);
+  void say(std::string_view text) { parts_.text += as_text(text); }
+  std::string_view as_text(std::string_view text);
 
   const CallForm* form_;
   std::shared_ptr<const Names> names_;
-  bool several_;
+  Rules rules_;
   bool is_exact_;
 
   State state_;

@@ -10,8 +10,9 @@ void MessageParser::expect_reasoning(const ThinkTags& tags, ReasoningParser::Sta
   markers_.insert(markers_.end(), {tags.begin, tags.end});
 }
 
-void MessageParser::expect_calls(const CallForm& form, CallParser::Names names, bool several) {
-  calls_.emplace(form, std::move(names), several, has_format_);
+void MessageParser::expect_calls(const CallForm& form, CallParser::Names names,
+                                 CallParser::Rules rules) {
+  calls_.emplace(form, std::move(names), rules, has_format_);
   markers_.insert(markers_.end(),
                   {form.marker, form.end_marker, form.id_marker, form.arguments_marker});
 }
@@ -28,9 +29,10 @@ MessageParser::Parts MessageParser::push(std::string piece, bool is_last) {
     parts.text = std::move(answer);
   }
   if (calls_) {
-    auto [text, calls] = calls_->push(parts.text, is_last);
+    auto [text, calls, cut_call] = calls_->push(parts.text, is_last);
     parts.text = std::move(text);
     parts.calls = std::move(calls);
+    parts.cut_call = std::move(cut_call);
   }
   return parts;
 }

@@ -18,6 +18,7 @@ class MessageParser {
     std::string reasoning{};
     std::string text{};
     std::vector<ToolCall> calls{};  // Without ids.
+    std::string cut_call{};         // Goes after the text. See CallParser.
   };
 
   MessageParser() = default;
@@ -25,7 +26,7 @@ class MessageParser {
   explicit MessageParser(bool has_format) : has_format_(has_format) {}
 
   void expect_reasoning(const ThinkTags& tags, ReasoningParser::Start start);
-  void expect_calls(const CallForm& form, CallParser::Names names, bool several);
+  void expect_calls(const CallForm& form, CallParser::Names names, CallParser::Rules rules);
 
   // Whether a special token of this spelling must be pushed, although a text leaves those out.
   bool is_marker(std::string_view token) const;

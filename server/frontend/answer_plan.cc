@@ -51,9 +51,10 @@ void plan_calls(const Chat& chat, const ChatFormat& format, AnswerPlan& plan) {
   const bool several = chat.tool_choice.parallel_calls && format.takes_parallel_calls;
   CallParser::Names names;
   for (const Tool* tool : tools) names.insert(tool->name);
-  plan.parser.expect_calls(*format.calls, std::move(names), several);
-
   const bool is_required = chat.tool_choice.mode == ToolChoice::Mode::kRequired;
+  plan.parser.expect_calls(*format.calls, std::move(names),
+                           {.several = several, .only_calls = is_required});
+
   const bool is_text_free = !is_required && !plan.grammar;
   if (is_text_free && std::ranges::none_of(tools, &Tool::strict)) return;
   if (is_required || is_text_free) plan.grammar.emplace();

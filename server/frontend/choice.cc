@@ -112,13 +112,15 @@ std::string ChoiceText::decode(const JobOutput& output) {
 
 void ChoiceText::read(const JobOutput& output, Delta& delta) {
   const bool was_reasoning = parser_.is_reasoning();
-  auto [reasoning, text, calls] = parser_.push(decode(output), output.finish.has_value());
+  auto [reasoning, text, calls, cut_call] = parser_.push(decode(output), output.finish.has_value());
   if (was_reasoning || parser_.is_reasoning()) ++reasoning_tokens_;
   delta.reasoning = std::move(reasoning);
 
   characters_ += characters_in(text);
   delta.text += tokens_ <= min_tokens_ ? text : stops_.push(text);
   if (output.finish || parser_.has_ended()) delta.text += stops_.finish();
+  // A stop string in there must not make a call that was cut off look like the answer's end.
+  if (!stops_.stopped()) delta.text += cut_call;
 
   delta.calls = std::move(calls);
   for (ToolCall& call : delta.calls) {

@@ -195,6 +195,11 @@ def test_a_call_that_is_cut_off_or_not_allowed_loses_no_text(server, puppet):
     assert answer(server, tool_choice=only_time, **settings) == ("", "".join(HERMES), [], "stop")
 
 
+def test_a_stop_string_in_a_call_that_is_cut_off_ends_nothing(server, puppet):
+    said = answer(server, max_tokens=2, stop=["\n"], **puppet.says(*HERMES))
+    assert said == ("", "".join(HERMES[:2]), [], "length")
+
+
 def test_stop_strings_see_only_the_text(server, puppet):
     settings = puppet.says(*THOUGHT, *HERMES, "Wait.", " Stop.")
     said = answer(server, stop=["\n", "city", " Stop"], **settings)

@@ -15,9 +15,9 @@ const CallForm& hermes = call_forms()[0];
 const CallForm& mistral = call_forms()[1];
 const CallForm& llama = call_forms()[3];
 
-MessageParser parser_of(const CallForm& form, bool several = true) {
+MessageParser parser_of(const CallForm& form, CallParser::Rules rules = {}) {
   MessageParser parser;
-  parser.expect_calls(form, {"f", "get_time"}, several);
+  parser.expect_calls(form, {"f", "get_time"}, rules);
   return parser;
 }
 
@@ -32,7 +32,7 @@ std::string read(MessageParser parser, const std::vector<std::string>& pieces) {
   for (const std::string& piece : pieces) {
     MessageParser::Parts parts = parser.push(piece, &piece == &pieces.back());
     all.reasoning += parts.reasoning;
-    all.text += parts.text;
+    all.text += parts.text + parts.cut_call;
     for (ToolCall& call : parts.calls) {
       EXPECT_EQ(call.index, std::ssize(all.calls) - (call.name.empty() ? 1 : 0));
       append_call(all.calls, std::move(call));
@@ -173,6 +173,7 @@ TEST(Calls, HermesTakesWhatModelsWriteAndLeavesTheRestAsText) {
        {R"(<tool_call>{"name": "f", "arguments": {"a": {1}</tool_call>b)", R"(b|f {"a": {1}!)"},
        {R"(<tool_call>{"name": "f", "arguments": {"a": "cut)", R"(|f {"a": "cut!)"},
        {R"(a <tool_call>{"name": "f", "argu)", ""},
+       {R"(<tool_call>{"name": "f"}</tool_ca)", "|f {}"},
        {R"(<tool_call>{"name": "other", "arguments": {}}</tool_call>)", ""},
        {R"(<tool_call>{"name": "f", "city": "Oslo"}</tool_call>)", ""},
        {R"(<tool_call>{"name": "f", "arguments": "{}"}</tool_call>)", ""},
@@ -204,10 +205,21 @@ TEST(Calls, MistralTakesListsAndBareNames) {
 
 TEST(Calls, TheOnlyCallThatIsAllowedEndsTheText) {
   for (const CallForm& form : call_forms()) {
-    MessageParser parser = parser_of(form, /*several=*/false);
+    MessageParser parser = parser_of(form, {.several = false});
     EXPECT_EQ(read_at_each_cut(parser, spell(form, {"{}", "{}"})), "|f {}");
     parser.push(spell(form, {"{}"}), false);
     EXPECT_TRUE(parser.has_ended());
+  }
+}
+
+TEST(Calls, WhereOnlyCallsCanComeNoCutLeavesText) {
+  for (const CallForm& form : call_forms()) {
+    const std::string whole = spell(form, {"{}", "{}"});
+    for (std::size_t size = 0; size <= whole.size(); ++size) {
+      const std::string shown =
+          read(parser_of(form, {.only_calls = true}), {whole.substr(0, size)});
+      EXPECT_TRUE(shown.empty() || shown.starts_with("|f {")) << shown;
+    }
   }
 }
 
@@ -256,13 +268,13 @@ TEST(Reasoning, HoldsNoCalls) {
 
 TEST(MessageParser, ATextInAFormatComesThroughAsItIs) {
   MessageParser parser(/*has_format=*/true);
-  parser.expect_calls(llama, {"f"}, /*several=*/true);
+  parser.expect_calls(llama, {"f"}, {});
   expect_outcomes(thinker(Start::kBeforeTag, parser), {{"<think> a</think>\n\n yes", "a~ yes"},
                                                        {R"({"name": "f"})", ""},
                                                        {R"({"name": "f", "arguments": {}})", ""},
                                                        {R"({"parameters": {}, "name": "f"})", ""}});
   for (const CallForm& form : call_forms()) {
-    parser.expect_calls(form, {"f"}, /*several=*/true);
+    parser.expect_calls(form, {"f"}, {});
     expect_outcomes(parser, {{spell(form, {"{}", R"({"a": 1})"}), R"(|f {}|f {"a": 1})"}});
   }
 }
