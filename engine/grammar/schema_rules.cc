@@ -75,7 +75,8 @@ Term SchemaRules::add(std::string_view schema_json, const std::vector<SubschemaI
     refuse_at(innermost->first.path(), "no object is allowed, and a tool's arguments must be one");
   }
   refuse_at(innermost == values_.rend() ? "#" : innermost->first.path(),
-            "no value can be written: its keywords rule each other out, or it requires itself");
+            "no value can be written: its keywords rule each other out, it requires itself, or its "
+            "bounds need more digits than 20, or 15 with a fraction");
 }
 
 Term SchemaRules::value(const Conjunction& schemas) {

@@ -248,6 +248,7 @@ TEST_F(GrammarTest, RefusesASchemaByKeywordAndPlace) {
       {R"({"patternProperties": {"a": {}}, "required": ["a"]})", "patternProperties cannot"},
       {R"({"propertyNames": {"const": "b"}, "required": ["a"]})", "no value can be written"},
       {R"({"format": "regex", "pattern": "a"})", "the format regex is not supported"},
+      {R"({"type": "number", "minimum": 1e20})", "more digits than 20"},
       {R"({"additionalItems": false})", "additionalItems must be beside a list"},
       {R"({"const": [1], "maxItems": 0})", "in enum or const cannot"},
       {R"({"const": 100000000000000000001})", "more than 64 bits"},
