@@ -4,6 +4,7 @@
 #include <limits>
 #include <vector>
 
+#include "weft/engine/overlap/streams.h"
 #include "weft/kernels/core/check.h"
 
 namespace weft {
@@ -140,7 +141,10 @@ Matrix as_rows(void* data, DType dtype, std::span<const int> shape) {
 CollectiveMatmul::CollectiveMatmul(const Group& group, int compute_streams)
     : communicator_(group.communicator),
       peers_(group.peers),
-      streams_(group.device, compute_streams) {}
+      streams_(std::make_unique<Streams>(group.device, compute_streams)) {}
+
+CollectiveMatmul::CollectiveMatmul(CollectiveMatmul&&) noexcept = default;
+CollectiveMatmul::~CollectiveMatmul() = default;
 
 Plan CollectiveMatmul::plan(int rows, Tactic tactic) const {
   if (communicator_.size() == 1) tactic.schedule = Schedule::kOff;
@@ -200,20 +204,20 @@ CollectiveMatmul::Gathered CollectiveMatmul::all_gather_matmul(const Rows& shard
   const std::vector<Matrix> matrices = matrices_of(all);
   const auto multiply = [&](Range rows, Stream& stream, bool beside_collective) {
     if (rows.empty()) return;
-    linear.apply(all.slice(rows), y.slice_rows(rows), stream, streams_.gemm(beside_collective));
+    linear.apply(all.slice(rows), y.slice_rows(rows), stream, streams_->gemm(beside_collective));
   };
   copy_rows(all.slice(own), shard, call.stream);
   const std::vector<Piece> pieces = owners.pieces(cut);
-  streams_.run(call.stream, cut.tactic, [&] {
+  streams_->run(call.stream, cut.tactic, [&] {
     for (int index = 0; const Piece& piece : pieces) {
       pieces.size() == 1 && owners.are_equal()
-          ? communicator_.all_gather(matrices, streams_.collective())
-          : communicator_.broadcast(owners.parts(matrices, piece), streams_.collective());
+          ? communicator_.all_gather(matrices, streams_->collective())
+          : communicator_.broadcast(owners.parts(matrices, piece), streams_->collective());
       if (cut.cuts.size() == 1) return multiply(cut.cuts.front(), call.stream, false);
       // This rank's own rows need not arrive, so they hide the first piece's journey.
-      if (index++ == 0) multiply(own, streams_.compute(0), true);
-      Stream& stream = streams_.compute(index);
-      streams_.order(streams_.collective(), stream);
+      if (index++ == 0) multiply(own, streams_->compute(0), true);
+      Stream& stream = streams_->compute(index);
+      streams_->order(streams_->collective(), stream);
       for (const Range rows : piece) {
         multiply(common(rows, {0, own.begin}), stream, index < std::ssize(pieces));
         multiply(common(rows, {own.end, y.rows}), stream, index < std::ssize(pieces));
@@ -253,11 +257,11 @@ void CollectiveMatmul::multiply_and_reduce(
   const Linear term = communicator_.rank() == 0 ? linear : linear.without_bias();
   const auto multiply = [&](const Piece& piece, int index, Stream& stream) {
     for (const Range rows : piece) {
-      term.apply(x.slice(rows), partial.slice_rows(rows), stream, streams_.gemm(index > 0));
+      term.apply(x.slice(rows), partial.slice_rows(rows), stream, streams_->gemm(index > 0));
     }
   };
-  streams_.run(caller, tactic, [&] {
-    streams_.pipe(pieces, 0, multiply, [&](const Piece& piece, int /*index*/, Stream& stream) {
+  streams_->run(caller, tactic, [&] {
+    streams_->pipe(pieces, 0, multiply, [&](const Piece& piece, int /*index*/, Stream& stream) {
       reduce(piece, stream);
     });
   });

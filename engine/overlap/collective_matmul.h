@@ -2,15 +2,18 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "weft/engine/overlap/group.h"
 #include "weft/engine/overlap/plan.h"
-#include "weft/engine/overlap/streams.h"
 #include "weft/engine/stage/linear.h"
 
 namespace weft {
+
+class Streams;
 
 // A dense tensor as rows: all its dimensions but the last count as one.
 Matrix as_rows(void* data, DType dtype, std::span<const int> shape);
@@ -40,6 +43,8 @@ class CollectiveMatmul {
  public:
   // `compute_streams` is the most that a tactic may ask for.
   explicit CollectiveMatmul(const Group& group, int compute_streams = 1);
+  CollectiveMatmul(CollectiveMatmul&&) noexcept;
+  ~CollectiveMatmul();
 
   // How a call with so many rows runs. One rank has nothing to hide, and never cuts.
   Plan plan(int rows, Tactic tactic) const;
@@ -75,7 +80,7 @@ class CollectiveMatmul {
 
   Communicator& communicator_;
   PeerGroup* peers_;
-  Streams streams_;
+  std::unique_ptr<Streams> streams_;
 };
 
 }  // namespace weft

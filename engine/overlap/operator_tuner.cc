@@ -4,6 +4,7 @@
 #include <chrono>
 #include <utility>
 
+#include "weft/engine/overlap/race.h"
 #include "weft/kernels/core/check.h"
 
 namespace weft {

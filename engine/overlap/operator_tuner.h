@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "weft/engine/overlap/group.h"
-#include "weft/engine/overlap/race.h"
+#include "weft/engine/overlap/tactic.h"
 
 namespace weft {
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "weft/engine/overlap/driver.h"
+
 namespace weft {
 namespace {
 
@@ -45,11 +47,13 @@ ProjectionMlp::ProjectionMlp(const Group& group, const Parts& parts, int max_row
     : ranks_(group.communicator.size()),
       input_{.inputs = parts.projection.inputs(), .input_format = parts.projection.input_format()},
       pipeline_(pipeline_of(parts)),
-      driver_(group, pipeline_, max_rows, compute_streams) {}
+      driver_(std::make_unique<Driver>(group, pipeline_, max_rows, compute_streams)) {}
+
+ProjectionMlp::~ProjectionMlp() = default;
 
 Plan ProjectionMlp::plan(int rows, Tactic tactic) const {
   if (ranks_ == 1) tactic.schedule = Schedule::kOff;
-  return driver_.plan(rows, tactic);
+  return driver_->plan(rows, tactic);
 }
 
 Matrix ProjectionMlp::run(const Rows& x, const Matrix& residual, const Tactic& tactic,
@@ -61,7 +65,7 @@ Matrix ProjectionMlp::run(const Rows& x, const Matrix& residual, const Tactic& t
   const Plan cut = plan(rows, tactic);
   std::vector<Batch> batches;
   for (const Range chunk : cut.chunks()) batches.push_back({.rows = chunk.size()});
-  return driver_.run(cut, {batches, {&x, 1}, residual}, stream).front().values;
+  return driver_->run(cut, {batches, {&x, 1}, residual}, stream).front().values;
 }
 
 }  // namespace weft

@@ -1,10 +1,15 @@
 // The second half of a transformer layer, without a model: the driver, run over two stages.
 #pragma once
 
-#include "weft/engine/overlap/driver.h"
+#include <memory>
+
+#include "weft/engine/overlap/group.h"
+#include "weft/engine/overlap/plan.h"
 #include "weft/engine/stage/mlp_stage.h"
 
 namespace weft {
+
+class Driver;
 
 //   h      = residual + the sum over the ranks of projection(x)
 //   result = h + the sum over the ranks of mlp(norm(h))
@@ -21,6 +26,7 @@ class ProjectionMlp {
   ProjectionMlp(const Group& group, const Parts& parts, int max_rows, int compute_streams = 1);
   ProjectionMlp(const ProjectionMlp&) = delete;
   ProjectionMlp& operator=(const ProjectionMlp&) = delete;
+  ~ProjectionMlp();
 
   Plan plan(int rows, Tactic tactic) const;
   // `residual` is contiguous, and equal on all ranks. The result lasts until the next run, whose
@@ -31,7 +37,7 @@ class ProjectionMlp {
   int ranks_;
   Linear::Shape input_;
   Pipeline pipeline_;
-  Driver driver_;
+  std::unique_ptr<Driver> driver_;
 };
 
 }  // namespace weft

@@ -1,15 +1,11 @@
 // Finds the fastest tactic for one shape, by timing.
 #pragma once
 
-#include <functional>
 #include <vector>
 
 #include "weft/engine/overlap/tactic.h"
 
 namespace weft {
-
-// The slowest rank's seconds for one run, from so many in a row. Infinity gives the tactic up.
-using Stopwatch = std::function<double(const Tactic& tactic, int repeats)>;
 
 struct Finalist {
   Tactic tactic;

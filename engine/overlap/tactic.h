@@ -1,6 +1,7 @@
 // The ways to run a step or a collective matmul, and which of them a group may choose from.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -56,5 +57,8 @@ std::vector<Tactic> candidates(const OverlapOptions& options, int tokens, Hardwa
 
 // The same tactic with each GEMM by name. The CPU has only one.
 std::vector<Tactic> gemm_variants(const Tactic& tactic, Hardware hardware);
+
+// The slowest rank's seconds for one run, from so many in a row. Infinity gives the tactic up.
+using Stopwatch = std::function<double(const Tactic& tactic, int repeats)>;
 
 }  // namespace weft
