@@ -78,6 +78,6 @@ if(WEFT_SERVER AND WEFT_CUDA)
 endif()
 
 configure_file(cmake/WeftConfig.cmake.in package/WeftConfig.cmake @ONLY)
-write_basic_package_version_file(package/WeftConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(package/WeftConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(DIRECTORY "${PROJECT_BINARY_DIR}/package/" DESTINATION "${package_dir}"
   COMPONENT development)

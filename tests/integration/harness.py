@@ -150,7 +150,7 @@ class Server:
 
     def __init__(self, build: Build, args, log_path: Path, env=None):
         self._log_path = log_path
-        self.address = self.http_url = self.channel = self._service = None
+        self.address = self.http_url = self.channel = self.service = None
         with log_path.open("w") as log:
             self.process = build.spawn("serve", *args, env=env, stderr=log)
 
@@ -169,7 +169,7 @@ class Server:
         self.address, self.http_url = ready.groups()
         self.channel = open_channel(self.address, credentials)
         pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
-        self._service = pool.FindServiceByName("weft.v1.Inference")
+        self.service = pool.FindServiceByName("weft.v1.Inference")
 
     def close(self):
         if self.channel:
@@ -181,12 +181,12 @@ class Server:
 
     def method(self, name):
         """A callable of grpcio's that takes the request's fields as a dict."""
-        method = self._service.methods_by_name[name]
+        method = self.service.methods_by_name[name]
         request_class = message_factory.GetMessageClass(method.input_type)
         parse = message_factory.GetMessageClass(method.output_type).FromString
         make = self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
         return make(
-            f"/{self._service.full_name}/{name}",
+            f"/{self.service.full_name}/{name}",
             lambda fields: request_class(**fields).SerializeToString(),
             (lambda data: Answer(parse(data))) if name.startswith("Generate") else parse,
         )

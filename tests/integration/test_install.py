@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import START_TIMEOUT_S, Build, Server, flags
+from released import assert_as_released
 
 ROOT = Path(__file__).parents[2]
 PROJECT = ROOT / "tests/install"
@@ -73,7 +74,8 @@ def test_the_headers_of_the_docs_are_installed_and_inner_ones_are_not(prefix):
     installed = {str(header.relative_to(include)) for header in include.rglob("*.h")}
     assert named
     assert named <= installed
-    assert not installed & {"weft/client/address.h", "weft/kernels/cpu/ops.h"}
+    cuda = {"weft/engine/backend/cuda/cuda_device.h", "weft/kernels/cuda/launcher.h"}
+    assert_as_released("headers", installed, () if list(prefix.rglob("Weft_cuda.cmake")) else cuda)
 
 
 def test_a_component_that_is_not_there_is_named(prefix, tmp_path):

@@ -35,7 +35,7 @@ class Balancer(Server):
         command = [ROOT / ".deps/bin/nginx", "-e", "stderr", "-c", folder / "nginx.conf"]
         self.process = subprocess.Popen([*command, "-g", settings], start_new_session=True)
         self.channel = grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)])
-        self._service = front_ends[0]._service
+        self.service = front_ends[0].service
 
     def wait_until_ready(self):
         def answers():
