@@ -202,7 +202,7 @@ class GrammarCompiler::Tables {
     const std::shared_ptr<const TokenTable> table = tokens();
     const std::lock_guard lock(mutex_);
     if (!sorted_) {
-      sorted_.emplace(table->spellings_with_open_quotes(), xgrammar::VocabType::RAW, std::nullopt,
+      sorted_.emplace(table->spellings_with_stand_ins(), xgrammar::VocabType::RAW, std::nullopt,
                       std::vector<TokenId>{});
     }
     return *sorted_;

@@ -110,7 +110,7 @@ Term CountedLines::after_backslash(const Left& left) {
 Term CountedLines::line(int shortest, int longest) {
   Term& rule = lines_[{shortest, longest}];
   if (rule.rule >= 0) return rule;
-  const Term backslash = rules_.text("\\");
+  const Term backslash = Rules::start_of_escape();
   if (longest == 1) return rule = shared({backslash});
   const int most = longest == kUnbounded ? longest : longest - 1;
   return rule = shared({rules_.run({plain_, shortest - 1, most}), backslash});

@@ -25,8 +25,10 @@ std::string listed(const CharSet& chars) {
   return list;
 }
 
-CharSet with_open_quote(const CharSet& chars) {
-  return chars.contains('"') ? chars | CharSet::of(kOpenQuoteByte) : chars;
+CharSet with_stand_ins(CharSet chars) {
+  if (chars.contains('"')) chars = chars | CharSet::of(kOpenQuoteByte);
+  if (chars.contains('\\')) chars = chars | CharSet::of(kStrayBackslashByte);
+  return chars;
 }
 
 // xgrammar counts a class only if its automaton for the bytes comes out deterministic, which two
@@ -74,10 +76,10 @@ bool is_copied(const Alternatives& alternatives) {
 void append_text(std::string_view text, std::string& ebnf) {
   bool is_in_literal = false;
   for (const char32_t point : code_points(text)) {
-    const bool is_quote = point == '"';
-    if (is_in_literal == is_quote) ebnf += is_quote ? "\"" : " \"";
-    is_in_literal = !is_quote;
-    ebnf += is_quote ? " " + Rules::one_of(CharSet::of(point)).ebnf : escaped(point);
+    const bool has_stand_in = point == '"' || point == '\\';
+    if (is_in_literal == has_stand_in) ebnf += has_stand_in ? "\"" : " \"";
+    is_in_literal = !has_stand_in;
+    ebnf += has_stand_in ? " " + Rules::one_of(CharSet::of(point)).ebnf : escaped(point);
   }
   if (is_in_literal) ebnf += '"';
 }
@@ -161,14 +163,14 @@ Term Rules::text(std::string_view utf8) {
 }
 
 Term Rules::one_of(const CharSet& chars) {
-  return {.ebnf = fmt::format("[{}]", listed(with_open_quote(chars))), .states = states_of(chars)};
+  return {.ebnf = fmt::format("[{}]", listed(with_stand_ins(chars))), .states = states_of(chars)};
 }
 
 // It counts only a class that is written as a negation.
 Term Rules::run(const Run& run) {
   if (counted_.insert(run.chars).second) count_scan(CharSet::all(), CharSet::all());
   const std::string max = run.max == kUnbounded ? "" : std::to_string(run.max);
-  return {.ebnf = fmt::format("[^{}]{{{},{}}}", listed(~countable(with_open_quote(run.chars))),
+  return {.ebnf = fmt::format("[^{}]{{{},{}}}", listed(~countable(with_stand_ins(run.chars))),
                               run.min, max),
           .states = states_of(run.chars)};
 }
@@ -262,7 +264,7 @@ Ebnf Rules::ebnf(const Term& root) const {
       }
     }
     if (!rule.followers.empty())
-      ebnf += fmt::format(" (=[{}])", listed(with_open_quote(rule.followers)));
+      ebnf += fmt::format(" (=[{}])", listed(with_stand_ins(rule.followers)));
     ebnf += '\n';
   }
   return {std::move(ebnf), static_cast<std::size_t>(states) * used.size()};

@@ -17,7 +17,9 @@ inline constexpr char kMarkerByte = '\x02';  // Starts the spelling of a special
 // A quote that, by the rest of its token, closes no JSON string. Inside a string, xgrammar would
 // otherwise try each token with a quote for each mask.
 inline constexpr char kOpenQuoteByte = '\x03';
-inline constexpr char kLastReservedByte = kOpenQuoteByte;
+// Likewise, a backslash that starts no escape.
+inline constexpr char kStrayBackslashByte = '\x04';
+inline constexpr char kLastReservedByte = kStrayBackslashByte;
 
 // The characters that an answer may have.
 const CharSet& text_chars();
@@ -54,6 +56,7 @@ class Rules {
 
   Term text(std::string_view utf8);
   static Term closing_quote() { return {.ebnf = R"("\"")"}; }
+  static Term start_of_escape() { return {.ebnf = R"("\\")"}; }
   static Term one_of(const CharSet& chars);
   // An ASCII text that starts with none of its characters must follow it: xgrammar then counts, and
   // needs no state for each length.

@@ -25,8 +25,8 @@ Term any_code_unit(Rules& rules) {
   return rules.add(
       {{Rules::one_of({{'0', '9'}, {'A', 'C'}, {'E', 'F'}, {'a', 'c'}, {'e', 'f'}}), hex, hex, hex},
        {d, Rules::one_of({{'0', '7'}}), hex, hex},
-       {d, Rules::one_of(CharSet::of(U"89ABab")), hex, hex, rules.text("\\u"), d,
-        Rules::one_of({{'C', 'F'}, {'c', 'f'}}), hex, hex}});
+       {d, Rules::one_of(CharSet::of(U"89ABab")), hex, hex, Rules::start_of_escape(),
+        rules.text("u"), d, Rules::one_of({{'C', 'F'}, {'c', 'f'}}), hex, hex}});
 }
 
 // The ways to write one of `chars` after a backslash.
@@ -78,7 +78,7 @@ class Speller {
     if (!plain.empty()) ways.push_back({Rules::one_of(plain), next});
     if (!notation_.has_escapes) return;
     for (const Terms& escape : escapes_of(chars, rules_)) {
-      Terms& way = ways.emplace_back(Terms{rules_.text("\\")});
+      Terms& way = ways.emplace_back(Terms{Rules::start_of_escape()});
       way.insert(way.end(), escape.begin(), escape.end());
       way.push_back(next);
     }

@@ -18,7 +18,12 @@ bool may_follow_string(std::string_view bytes) {
   const auto is_among = [&](std::size_t place, std::string_view marks) {
     return place == bytes.npos || marks.find(bytes[place]) != marks.npos;
   };
-  return is_among(first, ",:]}") && is_among(value, "\"-0123456789tfn");
+  const bool has_blank_line = bytes.find("\n\n") < bytes.find_first_of("]}");
+  return is_among(first, ",:]}") && is_among(value, "\"-0123456789tfn") && !has_blank_line;
+}
+
+bool may_follow_backslash(std::string_view bytes) {
+  return bytes.empty() || bytes.find_first_of(R"("\/bfnrtu)") == 0;
 }
 
 }  // namespace
@@ -39,11 +44,13 @@ TokenTable::TokenTable(const Vocabulary& vocabulary, int size) : spellings_(size
   spellings_.push_back({kMarkerByte, '!'});
 }
 
-std::vector<std::string> TokenTable::spellings_with_open_quotes() const {
+std::vector<std::string> TokenTable::spellings_with_stand_ins() const {
   std::vector<std::string> all = spellings_;
   for (std::string& token : all) {
-    for (std::size_t at = token.find('"'); at != token.npos; at = token.find('"', at + 1)) {
-      if (!may_follow_string(std::string_view(token).substr(at + 1))) token[at] = kOpenQuoteByte;
+    for (std::size_t at = 0; at < token.size(); ++at) {
+      const std::string_view rest = std::string_view(token).substr(at + 1);
+      if (token[at] == '"' && !may_follow_string(rest)) token[at] = kOpenQuoteByte;
+      if (token[at] == '\\' && !may_follow_backslash(rest)) token[at] = kStrayBackslashByte;
     }
   }
   return all;

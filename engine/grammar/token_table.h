@@ -24,8 +24,8 @@ class TokenTable {
 
   // By id. A token's bytes, unless it is special. One that can never be sampled has none.
   const std::vector<std::string>& spellings() const { return spellings_; }
-  // The same with kOpenQuoteByte, as the rules expect them.
-  std::vector<std::string> spellings_with_open_quotes() const;
+  // The same with kOpenQuoteByte and kStrayBackslashByte, as the rules expect them.
+  std::vector<std::string> spellings_with_stand_ins() const;
   // With each special token in it spelled as that token. Throws Refusal.
   std::string spell_marker(std::string_view text) const;
   // Those whose bytes change at the start of a text.

@@ -97,7 +97,7 @@ class Translator {
     for (const std::string& text : choices.texts) {
       require_utf8(text, "a choice");
       if (!(CharSet::of(code_points(text)) - text_chars()).empty()) {
-        throw Refusal("a choice has one of the characters U+0000 to U+0003");
+        throw Refusal("a choice has one of the characters U+0000 to U+0004");
       }
       ways.push_back({rules_.text(text + kEndByte)});
     }
