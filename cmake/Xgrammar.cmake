@@ -17,6 +17,9 @@ file(CONFIGURE OUTPUT xgrammar.cxx @ONLY CONTENT [=[
 @includes@
 
 namespace xgrammar {
+// For engine/grammar/place.cc. No header says that a matcher is a parser.
+const EarleyParser& ParserOf(const GrammarMatcher& matcher) { return *matcher.ImplPtr(); }
+
 [[noreturn]] static void NotBuilt() { throw std::logic_error("xgrammar takes only EBNF here"); }
 std::string RegexToEBNF(const std::string&, bool) { NotBuilt(); }
 Grammar LarkToGrammar(const std::string&, const std::optional<TokenizerInfo>&,

@@ -1,9 +1,11 @@
 #include "weft/engine/grammar/compiler.h"
 
+#include <fmt/core.h>
 #include <xgrammar/compiler.h>
 #include <xgrammar/matcher.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <ctime>
 #include <mutex>
@@ -12,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/engine/grammar/place.h"
 #include "weft/engine/grammar/reasoning.h"
 #include "weft/engine/grammar/time_account.h"
 #include "weft/engine/grammar/token_table.h"
@@ -32,6 +35,8 @@ nanoseconds thread_time() {
 
 struct Compiled {
   std::shared_ptr<const TokenTable> tokens;
+  std::shared_ptr<grammar::MaskCache> masks;
+  std::uint64_t serial = 0;  // Unlike an address, it is never used again.
   xgrammar::CompiledGrammar rules;
   std::optional<grammar::Reasoning> reasoning{};
   bool starts_in_reasoning = false;
@@ -42,6 +47,7 @@ struct Compiled {
 // A grammar with what one job adds to it.
 struct Terms {
   std::shared_ptr<const Compiled> grammar;
+  std::string owner{};  // Starts its keys in the cache of masks.
   std::vector<TokenId> stop_tokens{};
   std::vector<TokenId> all_stop_tokens{};  // With the model's own.
   int min_tokens = 0;
@@ -110,6 +116,19 @@ class TokenMatcher final : public Matcher {
       grammar_.reasoning->fill(place_, bits_);
       return false;
     }
+    key_ = terms_->owner;
+    const bool has_key = grammar::append_place(matcher_, key_);
+    if (!has_key || !grammar_.masks->find(key_, bits_)) {
+      work_out();
+      if (has_key) grammar_.masks->keep(key_, bits_);
+    }
+    const TokenId end = tokens_.end_of_answer();
+    const bool may_end = (bits_[end / 32] >> (end % 32) & 1) != 0;
+    for (TokenId id = end; id < std::ssize(bits_) * 32; ++id) set_allowed(bits_, id, false);
+    return may_end;
+  }
+
+  void work_out() {
     std::int64_t words = std::ssize(bits_);
     DLTensor tensor{.data = bits_.data(),
                     .device = {kDLCPU, 0},
@@ -117,10 +136,6 @@ class TokenMatcher final : public Matcher {
                     .dtype = xgrammar::GetBitmaskDLType(),
                     .shape = &words};
     matcher_.FillNextTokenBitmask(&tensor);
-    const TokenId end = tokens_.end_of_answer();
-    const bool may_end = (bits_[end / 32] >> (end % 32) & 1) != 0;
-    for (TokenId id = end; id < words * 32; ++id) set_allowed(bits_, id, false);
-    return may_end;
   }
 
   const std::shared_ptr<const Terms> terms_;
@@ -128,6 +143,7 @@ class TokenMatcher final : public Matcher {
   const TokenTable& tokens_;
   xgrammar::GrammarMatcher matcher_;
   std::vector<std::uint32_t> bits_;
+  std::string key_;
   std::size_t read_ = 0;
   std::size_t place_ = 0;  // In the marker that ends the reasoning.
   bool is_reasoning_;
@@ -165,7 +181,12 @@ class SharedGrammar final : public CompiledGrammar {
 
   void constrain(Job& job, std::span<const TokenId> end_tokens) const override {
     const TokenTable& tokens = *grammar_->tokens;
-    Terms terms{.grammar = grammar_, .stop_tokens = job.stop_tokens, .min_tokens = job.min_tokens};
+    // With the salt, or a mask's time could show what another client's answer was.
+    Terms terms{
+        .grammar = grammar_,
+        .owner = fmt::format("{} {} {}", grammar_->serial, job.cache_salt.size(), job.cache_salt),
+        .stop_tokens = job.stop_tokens,
+        .min_tokens = job.min_tokens};
     for (const TokenId id : end_tokens) {
       if (id < tokens.size()) job.stop_tokens.push_back(id);
     }
@@ -208,16 +229,20 @@ class GrammarCompiler::Tables {
     return *sorted_;
   }
 
+  std::uint64_t next_serial() { return serial_++; }
+
  private:
   const Tokenizer tokenizer_;
   const int vocab_size_;
+  std::atomic<std::uint64_t> serial_ = 0;
   std::mutex mutex_;
   std::shared_ptr<const TokenTable> tokens_;
   std::optional<xgrammar::TokenizerInfo> sorted_;
 };
 
-GrammarCompiler::GrammarCompiler(Tokenizer tokenizer, int vocab_size)
-    : tables_(std::make_shared<Tables>(std::move(tokenizer), vocab_size)) {}
+GrammarCompiler::GrammarCompiler(Tokenizer tokenizer, int vocab_size, std::size_t mask_cache_bytes)
+    : tables_(std::make_shared<Tables>(std::move(tokenizer), vocab_size)),
+      masks_(std::make_shared<grammar::MaskCache>(mask_cache_bytes)) {}
 
 Translation GrammarCompiler::translate(const GrammarSpec& spec) const {
   return weft::translate(spec, *tables_->tokens());
@@ -229,6 +254,8 @@ std::shared_ptr<const CompiledGrammar> GrammarCompiler::compile(const Translatio
   xgrammar::GrammarCompiler compiler(tables_->sorted_tokens(), threads, /*cache_enabled=*/false);
   const std::shared_ptr<Compiled> grammar(
       new Compiled{.tokens = tables_->tokens(),
+                   .masks = masks_,
+                   .serial = tables_->next_serial(),
                    .rules = compiler.CompileGrammar(translation.ebnf),
                    .starts_in_reasoning = translation.starts_in_reasoning,
                    .states_times_rules = translation.states_times_rules,

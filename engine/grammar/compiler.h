@@ -1,4 +1,4 @@
-// Makes grammars that a job can carry. The only code that sees xgrammar.
+// Makes grammars that a job can carry. Beside place.cc, the only code that sees xgrammar.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +8,8 @@
 #include <string>
 #include <utility>
 
+#include "weft/engine/grammar/limits.h"
+#include "weft/engine/grammar/mask_cache.h"
 #include "weft/engine/grammar/translate.h"
 #include "weft/engine/scheduler/job.h"
 #include "weft/engine/text/tokenizer.h"
@@ -45,7 +47,8 @@ class CompiledGrammar {
 class GrammarCompiler {
  public:
   // `vocab_size` is the model's.
-  GrammarCompiler(Tokenizer tokenizer, int vocab_size);
+  GrammarCompiler(Tokenizer tokenizer, int vocab_size,
+                  std::size_t mask_cache_bytes = grammar::kMaskCacheBytes);
 
   // Throws GrammarError.
   Translation translate(const GrammarSpec& spec) const;
@@ -53,9 +56,13 @@ class GrammarCompiler {
   std::shared_ptr<const CompiledGrammar> compile(const Translation& translation,
                                                  int threads = 1) const;
 
+  // That of all its grammars.
+  const grammar::MaskCache& masks() const { return *masks_; }
+
  private:
   class Tables;
   std::shared_ptr<Tables> tables_;
+  std::shared_ptr<grammar::MaskCache> masks_;
 };
 
 }  // namespace weft

@@ -27,6 +27,8 @@ inline constexpr std::int64_t kMaxStatesTimesRules = 100'000'000;
 // A state that most tokens can follow takes one scan of the vocabulary.
 inline constexpr double kMaxScans = 200;
 
+inline constexpr std::size_t kMaskCacheBytes = 64 << 20;
+
 // Callers put the place in front of the message.
 class Refusal : public std::invalid_argument {
  public:

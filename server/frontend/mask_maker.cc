@@ -88,8 +88,8 @@ struct Work {
 
 }  // namespace
 
-// A step waits for its masks. 256 in strings of limited length take 40 ms of one core, against a
-// step of 7 ms on an H100. The other cores are for the ranks and the answers.
+// A step waits for its masks. Unless cached, 256 in strings of limited length take 40 ms of one
+// core, against a step of 7 ms on an H100. The other cores are for the ranks and the answers.
 int MaskMaker::usual_threads() {
   return static_cast<int>(std::clamp(std::thread::hardware_concurrency() * 3 / 4, 1U, 16U));
 }
