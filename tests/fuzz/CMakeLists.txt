@@ -1,18 +1,24 @@
 # With WEFT_FUZZ, each target is a libFuzzer program, fuzz_NAME. Without, fuzz_test replays them.
 
-# weft_fuzz_target(NAME LIBRARY [SOURCES ...]) builds NAME_target.cc against LIBRARY. A fuzzer takes
-# only SOURCES of it, where the rest would take minutes to instrument.
+# weft_fuzz_target(NAME LIBRARY [SOURCES ...]) builds NAME_target.cc against LIBRARY, or against
+# only SOURCES of it, where the rest would take minutes to instrument. fuzz_test takes the same
+# SOURCES, so that a list that lacks a file fails in the ordinary build.
 function(weft_fuzz_target name library)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES")
   set(cases ${name}_fuzz_target)
   add_library(${cases} STATIC ${name}_target.cc)
   target_compile_definitions(${cases} PRIVATE WEFT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
   target_link_libraries(${cases} PRIVATE weft::test_support fmt::fmt)
-  if(WEFT_FUZZ AND arg_SOURCES)
+  if(arg_SOURCES)
+    set(parts ${name}_fuzz_parts)
     list(TRANSFORM arg_SOURCES PREPEND "${PROJECT_SOURCE_DIR}/")
-    target_sources(${cases} PRIVATE ${arg_SOURCES})
-    target_include_directories(${cases}
-      PRIVATE $<TARGET_PROPERTY:${library},INTERFACE_INCLUDE_DIRECTORIES>)
+    add_library(${parts} OBJECT ${arg_SOURCES})
+    target_include_directories(${parts}
+      PUBLIC $<TARGET_PROPERTY:${library},INTERFACE_INCLUDE_DIRECTORIES>)
+    target_link_libraries(${parts} PRIVATE fmt::fmt)
+    # clang-tidy would read them twice.
+    set_target_properties(${parts} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    target_link_libraries(${cases} PRIVATE ${parts})
   else()
     target_link_libraries(${cases} PRIVATE ${library})
   endif()
@@ -38,9 +44,11 @@ weft_fuzz_target(chat_template weft::text)
 weft_fuzz_target(grammar weft::grammar)
 weft_fuzz_target(request weft::http
   SOURCES
-    server/frontend/json.cc server/frontend/prompt.cc server/frontend/served_model.cc
-    server/frontend/validate.cc server/http/fields.cc server/http/requests.cc)
-target_link_libraries(request_fuzz_target PRIVATE weft::text)
+    server/frontend/answer_plan.cc server/frontend/json.cc server/frontend/prompt.cc
+    server/frontend/served_model.cc server/frontend/tools.cc server/frontend/validate.cc
+    server/http/fields.cc server/http/format_fields.cc server/http/requests.cc
+    server/http/tool_fields.cc)
+target_link_libraries(request_fuzz_target PRIVATE weft::answer weft::text)
 
 if(NOT WEFT_FUZZ)
   weft_test(fuzz SOURCES replay_test.cc
