@@ -4,15 +4,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <shared_mutex>
 #include <span>
 #include <string>
 #include <unordered_map>
-#include <unordered_set>
 
 namespace weft::grammar {
 
-// Any thread may call. When it is full, it starts anew.
+// Any thread may call. When it is full, the oldest places go.
 class MaskCache {
  public:
   explicit MaskCache(std::size_t max_bytes) : max_bytes_(max_bytes) {}
@@ -24,15 +24,17 @@ class MaskCache {
   std::size_t places() const;
 
  private:
-  struct Contents {
-    std::unordered_set<std::string> masks{};  // Far fewer than the places.
-    std::unordered_map<std::string, const std::string*> places{};
-    std::size_t bytes = 0;
-  };
+  // With the number of places that have each. They are far fewer than the places.
+  using Masks = std::unordered_map<std::string, int>;
+
+  void drop_oldest();
 
   std::size_t max_bytes_;
   mutable std::shared_mutex mutex_;
-  Contents contents_;
+  Masks masks_;
+  std::unordered_map<std::string, Masks::value_type*> places_;
+  std::deque<const std::string*> by_age_;  // The keys of places_.
+  std::size_t bytes_ = 0;
 };
 
 }  // namespace weft::grammar

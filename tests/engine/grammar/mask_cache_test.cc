@@ -111,6 +111,22 @@ TEST_F(MaskCacheTest, KeepsToItsSizeWhileThreadsShareIt) {
   EXPECT_LT(small.masks().places(), kBytes / 100);
 }
 
+TEST(MaskCache, DropsOnlyItsOldestPlacesWhenFull) {
+  constexpr int kPlaces = 100;
+  grammar::MaskCache cache(20'000);
+  const auto mask_of = [](int place) { return std::vector<std::uint32_t>(250, place / 2); };
+  std::vector<std::uint32_t> found(250);
+  for (int place = 0; place < kPlaces; ++place) {
+    cache.keep(std::to_string(place), mask_of(place));
+    // Two places and their mask take about 1,300 bytes.
+    for (int earlier = 0; earlier <= place; ++earlier) {
+      const bool is_kept = cache.find(std::to_string(earlier), found);
+      ASSERT_TRUE(is_kept ? place - earlier < 40 : place - earlier > 20) << place << " " << earlier;
+      ASSERT_TRUE(!is_kept || found == mask_of(earlier));
+    }
+  }
+}
+
 TEST_F(MaskCacheTest, OnlyJobsWithEqualSaltsShareMasks) {
   const auto compiled = cached_.compile(cached_.translate(specs().front()));
   const auto places_after = [&](const char* salt) {
