@@ -65,7 +65,7 @@ CallParser::Parts CallParser::push(std::string_view piece, bool is_last) {
 void CallParser::finish() {
   const std::string rest = std::exchange(held_, {}) + marker_.release();
   if (rules_.only_calls || state_ == State::kEndMarker) return;
-  if (state_ == State::kText || state_ == State::kStart) return say(rest);
+  if (state_ == State::kStart) return say(rest);
   if (calls_ == 0 || !std::ranges::all_of(rest, is_filler)) parts_.cut_call = as_text(rest);
 }
 

@@ -116,10 +116,11 @@ void ChoiceText::read(const JobOutput& output, Delta& delta) {
   if (was_reasoning || parser_.is_reasoning()) ++reasoning_tokens_;
   delta.reasoning = std::move(reasoning);
 
+  // A stop string in a call that max_tokens cut off must not make that look like the answer's end.
+  if (output.finish != FinishReason::kLength) text += std::exchange(cut_call, {});
   characters_ += characters_in(text);
   delta.text += tokens_ <= min_tokens_ ? text : stops_.push(text);
   if (output.finish || parser_.has_ended()) delta.text += stops_.finish();
-  // A stop string in there must not make a call that was cut off look like the answer's end.
   if (!stops_.stopped()) delta.text += cut_call;
 
   delta.calls = std::move(calls);

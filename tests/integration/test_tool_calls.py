@@ -198,6 +198,13 @@ def test_a_call_that_is_cut_off_or_not_allowed_loses_no_text(server, puppet):
 def test_a_stop_string_in_a_call_that_is_cut_off_ends_nothing(server, puppet):
     said = answer(server, max_tokens=2, stop=["\n"], **puppet.says(*HERMES))
     assert said == ("", "".join(HERMES[:2]), [], "length")
+    said = answer(server, max_tokens=len(HERMES) + 1, stop=["<"], **puppet.says(*HERMES, *SECOND))
+    assert said == ("", "<tool", [("weather", ARGUMENTS)], "length")
+
+
+def test_what_the_model_leaves_of_a_call_is_text_to_stop_strings(server, puppet):
+    said = answer(server, stop=["weather"], **puppet.says(*HERMES[:2]))
+    assert said == ("", '<tool_call>\n{"name": "', [], "stop")
 
 
 def test_stop_strings_see_only_the_text(server, puppet):
