@@ -27,7 +27,7 @@ struct Job {
   std::vector<TokenId> stop_tokens{};
   int min_tokens = 0;  // No stop token is sampled until a choice has so many tokens.
   int choices = 1;
-  std::string cache_salt{};  // Only jobs with equal salts share cached prefixes.
+  std::string cache_salt{};  // Only jobs with equal salts share cached prefixes and masks.
   // Asks for the log-probability of each prompt token, with so many alternatives.
   std::optional<int> prompt_logprobs{};
   // Of a job that goes on where it was withdrawn: by choice, the tokens that were put out already.

@@ -34,7 +34,8 @@ int available_cores() {
 std::vector<int> pick_gpus(const PlacementOptions& options, int ranks, const Machine& machine) {
   if (machine.gpus == 0) {
     throw std::runtime_error(
-        fmt::format("cannot use CUDA: {}\n  try --device cpu", machine.driver));
+        fmt::format("cannot use CUDA: {}\n  try --device cpu{}", machine.driver,
+                    options.gpus.empty() ? "" : ", and --tp in place of --gpus"));
   }
   if (!options.gpus.empty()) {
     const int highest = std::ranges::max(options.gpus);

@@ -120,7 +120,11 @@ class Walker {
 }  // namespace
 }  // namespace weft
 
-int main(int /*argc*/, char** argv) {
+int main(int argc, char** argv) {
+  if (argc != 2) {
+    std::cerr << "usage: walk_grammars TOKENIZER_FOLDER\n";
+    return 2;
+  }
   std::string line;
   try {
     weft::Walker walker(argv[1]);
