@@ -91,7 +91,7 @@ class TokenMatcher final : public Matcher {
     if (!is_empty()) return mask;
     if (may_end) set(terms_->all_stop_tokens, true);
     if (!is_empty()) return mask;
-    throw CannotFollow(
+    throw GrammarError(
         "stop_token_ids",
         "no token can go on with the grammar; stop_token_ids may hold one that it needs");
   }

@@ -4,9 +4,6 @@
 #include <cstddef>
 #include <memory>
 #include <span>
-#include <stdexcept>
-#include <string>
-#include <utility>
 
 #include "weft/engine/grammar/limits.h"
 #include "weft/engine/grammar/mask_cache.h"
@@ -15,18 +12,6 @@
 #include "weft/engine/text/tokenizer.h"
 
 namespace weft {
-
-// What a matcher throws where the request is at fault, in `field`.
-class CannotFollow : public std::runtime_error {
- public:
-  CannotFollow(std::string field, const std::string& message)
-      : std::runtime_error(message), field_(std::move(field)) {}
-
-  const std::string& field() const { return field_; }
-
- private:
-  std::string field_;
-};
 
 // Jobs and threads may share one.
 class CompiledGrammar {

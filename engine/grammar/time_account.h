@@ -11,7 +11,7 @@
 #include <mutex>
 #include <string>
 
-#include "weft/engine/grammar/compiler.h"
+#include "weft/engine/grammar/translate.h"
 
 namespace weft::grammar {
 
@@ -23,7 +23,7 @@ class TimeAccount {
   void join() { ++choices_; }
   void leave() { --choices_; }
 
-  // For so many tokens of one choice. Throws CannotFollow once the credit is gone.
+  // For so many tokens of one choice. Throws GrammarError once the credit is gone.
   void charge(Time spent, std::size_t tokens, const std::string& field) {
     const int choices = choices_;
     const Time per_step = kPerJob + kPerChoice * choices;
@@ -31,7 +31,7 @@ class TimeAccount {
     const std::lock_guard lock(mutex_);
     credit_ = std::min<Time>(credit_ + earned - spent, kMostCredit);
     if (credit_.count() > 0) return;
-    throw CannotFollow(
+    throw GrammarError(
         field, fmt::format("{} takes too long to follow: the masks for {} took more than {:.3g} ms "
                            "a step; {}use fewer optional properties, or branches that start alike",
                            field, choices > 1 ? fmt::format("{} choices", choices) : "one choice",

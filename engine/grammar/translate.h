@@ -14,7 +14,7 @@ namespace grammar {
 class TokenTable;
 }
 
-// The request's fault.
+// The request's fault, found while translating or by a matcher.
 class GrammarError : public std::invalid_argument {
  public:
   GrammarError(std::string field, const std::string& message)

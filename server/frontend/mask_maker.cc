@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "weft/engine/grammar/compiler.h"
+#include "weft/engine/grammar/translate.h"
 
 namespace weft {
 namespace {
@@ -59,7 +59,7 @@ struct Work {
       const JobId job = requests[i].job;
       try {
         if (!has_failed(job)) rows[i] = row_for(requests[i]);
-      } catch (const CannotFollow& error) {
+      } catch (const GrammarError& error) {
         fail(job, {error.what(), error.field()});
       } catch (const std::exception& error) {
         fail(job, {error.what()});

@@ -152,7 +152,7 @@ TEST(MaskMaker, SkipsTheRestOfAJobThatHasFailed) {
   struct Failing final : Grammar {
     std::unique_ptr<Matcher> start() const override {
       ++starts;
-      throw CannotFollow("tools", "too slow");
+      throw GrammarError("tools", "too slow");
     }
     mutable int starts = 0;
   } failing;

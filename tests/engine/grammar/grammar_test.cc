@@ -327,7 +327,7 @@ TEST(TimeAccount, AJobEarnsItsTimeOnceAStepHoweverManyChoicesItHas) {
       for (int mask = 0; mask < 2000 * choices; ++mask) {
         account.charge(std::chrono::microseconds(microseconds_each), 1, "tools");
       }
-    } catch (const CannotFollow& error) {
+    } catch (const GrammarError& error) {
       return error.field() + ": " + error.what();
     }
     return std::string();
